@@ -1,0 +1,1 @@
+"""Image classifiers and detectors with LDS layers and closed-form recomputation."""
