@@ -1,0 +1,6 @@
+"""What people look at after a run: the page, the labels to check, and pictures."""
+
+from ldsnet.report.contents import Report, Suspect
+from ldsnet.report.suspects import write_suspects
+
+__all__ = ["Report", "Suspect", "write_suspects"]

@@ -1,0 +1,18 @@
+"""The list of labels to check, as a spreadsheet."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from ldsnet.report.contents import Suspect
+from ldsnet.report.replacing import replace_text
+from ldsnet.spreadsheet import csv_writer
+
+HEADER = ("path", "label", "suggested", "label_probability", "suggested_probability")
+
+
+def write_suspects(path: str | Path, suspects: Iterable[Suspect]) -> None:
+    """Write `suspects` as CSV, in the order given."""
+    with replace_text(path) as file:
+        write_row = csv_writer(file, HEADER)
+        for sample, suggested, *probabilities in suspects:
+            write_row([sample.name, sample.label, suggested, *(f"{each:.6f}" for each in probabilities)])

@@ -1,0 +1,98 @@
+import json
+import math
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import special, stats
+from sklearn import calibration, metrics
+
+from ldsnet.metrics.classification import paired_interval, score_classes, wilson_interval
+
+
+@pytest.fixture(scope="module")
+def scored():
+    rng = np.random.default_rng(0)
+    truth = rng.choice(8, 500, p=np.arange(1, 9) / 36)
+    probabilities = special.softmax(2 * rng.normal(size=(500, 8)) + 3 * np.eye(8)[truth], axis=1)
+    return probabilities, truth, score_classes(probabilities, truth, list("abcdefgh"))
+
+
+def test_overall_figures_equal_scikit_learns(scored):
+    probabilities, truth, score = scored
+    predicted = probabilities.argmax(axis=1)
+    assert score.accuracy == approx(metrics.accuracy_score(truth, predicted))
+    assert score.balanced_accuracy == approx(metrics.balanced_accuracy_score(truth, predicted))
+    assert score.top5 == approx(metrics.top_k_accuracy_score(truth, probabilities, k=5))
+    assert score.loss == approx(metrics.log_loss(truth, probabilities))
+
+
+def test_class_figures_equal_scikit_learns(scored):
+    probabilities, truth, score = scored
+    predicted = probabilities.argmax(axis=1)
+    precision, recall, _, support = metrics.precision_recall_fscore_support(truth, predicted)
+    assert np.array(list(score.per_class.values())) == approx(np.column_stack([precision, recall, support]))
+    matrix = metrics.confusion_matrix(truth, predicted)
+    assert score.confusion == {pair: count for pair, count in np.ndenumerate(matrix) if count}
+
+
+def test_calibration_equals_scikit_learns(scored):
+    probabilities, truth, score = scored
+    confidence = probabilities.max(axis=1)
+    accuracies, means = calibration.calibration_curve(probabilities.argmax(1) == truth, confidence, n_bins=15)
+    counts, _ = np.histogram(confidence, bins=15, range=(0, 1))
+    assert [each.accuracy for each in score.bins] == approx(accuracies)
+    assert score.calibration_error == approx(np.average(abs(accuracies - means), weights=counts[counts > 0]))
+
+
+@pytest.mark.parametrize(("right", "total"), [(0, 7), (1, 1), (10, 10), (81, 263), (2755, 2985)])
+def test_the_interval_is_wilsons_and_holds_the_share(right, total):
+    low, high = wilson_interval(right, total)
+    assert (low, high) == approx(tuple(stats.binomtest(right, total).proportion_ci(method="wilson")))
+    assert low <= right / total <= high
+
+
+def test_an_unknown_class_is_wrong_and_has_no_loss():
+    # The last class is the likeliest, so that -1 used as an index would count as right.
+    score = score_classes(np.array([[0.1] * 5 + [0.5]] * 2), np.array([5, -1]), list("abcdef"))
+    assert (score.accuracy, score.top5, score.loss) == (0.5, 0.5, approx(math.log(2)))
+    assert score.per_class["f"] == (0.5, 1.0, 1)
+    assert score.confusion == {(5, 5): 1, (-1, 5): 1}
+
+
+def test_a_class_with_no_images_does_not_lower_balanced_accuracy():
+    score = score_classes(np.eye(3)[:2], np.array([0, 1]), list("abc"))
+    assert score.balanced_accuracy == 1
+    assert score.per_class["c"] == (None, None, 0)
+    assert score.top5 is None
+
+
+def test_ties_do_not_flatter_top5():
+    assert score_classes(np.full((10, 10), 0.1), np.arange(10), list("abcdefghij")).top5 == 0.5
+
+
+@pytest.mark.parametrize("truth", [[1, 1], [-1, -1]])
+def test_the_worst_predictions_still_give_strict_json(truth):
+    figures = score_classes(np.eye(2, dtype=np.float32), np.array(truth), ["a", "b"]).as_dict()
+    assert json.loads(json.dumps(figures, allow_nan=False)) == figures
+
+
+def test_json_gives_top5_as_an_error(scored):
+    score = scored[2]
+    assert score.as_dict()["top5_error"] == approx(1 - score.top5)
+
+
+@pytest.mark.parametrize(("shape", "images"), [((0, 2), 0), ((3, 2), 2), ((2, 3), 2)])
+def test_probabilities_of_the_wrong_shape_are_refused(shape, images):
+    with pytest.raises(ValueError, match="shape"):
+        score_classes(np.ones(shape), np.zeros(images, int), ["a", "b"])
+
+
+def test_the_paired_interval_is_the_t_tests():
+    first, second = np.array([0.88, 0.89, 0.875]), np.array([0.86, 0.872, 0.87])
+    expected = stats.ttest_rel(first, second).confidence_interval()
+    assert paired_interval(first - second) == approx(((first - second).mean(), *expected))
+
+
+def test_one_pair_bounds_nothing():
+    assert paired_interval([0.5]) == (0.5, -math.inf, math.inf)
