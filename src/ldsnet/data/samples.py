@@ -28,6 +28,8 @@ class Boxes:
     # (n,) bool. Neither a positive nor a mistake to find: VOC's difficult, COCO's crowds, MOT's distractors.
     ignored: np.ndarray
     crowd: np.ndarray  # (n,) bool. A region of many objects; always also ignored.
+    # (n,) bool, or None for none. Also ignored, yet a mistake to find: MOT's vehicles and occluders.
+    clutter: np.ndarray | None = None
 
 
 class Sample(NamedTuple):
