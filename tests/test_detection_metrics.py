@@ -220,3 +220,12 @@ def test_interval_is_the_binomial_one_when_there_are_only_hits_and_misses(protoc
 def test_bad_settings_are_named(protocol, iou, words):
     with pytest.raises(InputError, match=words):
         score_detections([], [], protocol, iou)
+
+
+def test_interval_holds_the_figure_when_there_are_many_rare_classes():
+    random = np.random.default_rng(0)
+    truth = [boxes([A], [str(image % 200)]) for image in range(2000)]
+    found = [detections([A, FAR], random.random(2), one.labels * 2) for one in truth]
+    score = score_detections(truth, found, "voc12")
+    low, high = score.interval()
+    assert low < score.map < high < low + 0.05

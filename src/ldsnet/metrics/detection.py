@@ -83,7 +83,7 @@ class DetectionScore:
         return float(scores[f1.argmax()])
 
     def interval(self, seed: int = 0) -> tuple[float, float]:
-        """The central 95% of the mAP when the images are drawn again with replacement."""
+        """A 95% interval around the mAP, as wide as its spread when images are drawn with replacement."""
         if not self.per_class:
             return 0.0, 0.0
         # Time grows with the hits, and with many of them the interval is narrow enough for fewer draws.
@@ -98,8 +98,10 @@ class DetectionScore:
             for true, false in self._drawn_counts(label, copies):
                 total += average_precision(true, false, positives.clip(1), self.protocol) / len(self.ious)
             classes += positives > 0
-        low, high = np.quantile(total[classes > 0] / classes[classes > 0], [0.025, 0.975])
-        return float(low), min(float(high), 1.0)
+        low, middle, high = np.quantile(total[classes > 0] / classes[classes > 0], [0.025, 0.5, 0.975])
+        # Repeated images roughen the curves and so lift their envelopes. Over many classes that outgrows
+        # the spread, and the draws would all lie above the figure itself.
+        return max(float(self.map + low - middle), 0.0), min(float(self.map + high - middle), 1.0)
 
     def outcomes(self, image_index: int, threshold: float = 0.0) -> Outcomes:
         """The fate of each box of one image, at the lowest IoU, when scores below `threshold` are dropped."""
