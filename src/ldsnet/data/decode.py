@@ -1,0 +1,163 @@
+"""The one way from a file to pixels, for training, prediction, reports and export checks."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from ldsnet.data.colour import array_image, shown_as_rgb
+from ldsnet.data.samples import Source
+from ldsnet.errors import UnreadableImage
+from ldsnet.limits import MAX_PIXELS
+
+Stored = Source | os.PathLike[str]
+
+# Pillow tries any format that it knows, whatever the extension, and hands some to other programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+# Pillow's own limit is global, and below what phones take. Ours is enforced on every image opened here.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", message="(Possibly c|C)orrupt EXIF|Truncated File Read", module=r"PIL\.")
+
+
+def decode(source: Stored | Image.Image | np.ndarray, at_least: int | None = None) -> Image.Image:
+    """The upright RGB picture that a viewer shows, with its full size in `info["full_size"]`.
+
+    With `at_least`, a JPEG may come at a half, quarter or eighth of its size, no side shorter than that.
+    An image or array that is passed in is left as it was.
+    """
+    with _opened(source) as image:
+        orientation = _orientation(image)
+        full_size = _upright_size(image, orientation)
+        if at_least and image is not source:
+            image.draft(None, (at_least, at_least))
+        image.load()
+        shown = shown_as_rgb(image)
+        if orientation in _TO_UPRIGHT:
+            shown = shown.transpose(_TO_UPRIGHT[orientation])
+        if shown is source:
+            shown = shown.copy()
+    shown.info = {"full_size": full_size}  # with the EXIF gone, decoding the result again changes nothing
+    return shown
+
+
+def image_size(source: Stored | Image.Image | np.ndarray) -> tuple[int, int]:
+    """The upright width and height, from the header alone."""
+    with _opened(source) as image:
+        return _upright_size(image, _orientation(image))
+
+
+def read_bytes(source: Stored) -> bytes:
+    """The image file's bytes, undecoded."""
+    with _named_errors(), _stream(source) as stream:
+        return stream.read()
+
+
+def why_unreadable(source: Stored) -> str | None:
+    """Why `decode` would fail, or None. JPEG and PNG files that are plainly whole are not decoded."""
+    try:
+        if not _is_plainly_whole(source):
+            decode(source, at_least=1)
+    except UnreadableImage as error:
+        return str(error)
+    return None
+
+
+def _is_plainly_whole(source: Stored) -> bool:
+    try:
+        with _stream(source) as stream:
+            image = _within_limit(Image.open(stream, formats=("JPEG", "PNG")))
+            if image.format == "PNG":
+                image.verify()  # every chunk's checksum
+                return True
+            # The JPEG decoder gets through any damage between a sound header and the end marker.
+            stream.seek(-2, os.SEEK_END)
+            return stream.read() == b"\xff\xd9"
+    except Exception:
+        return False
+
+
+def _stream(source: Stored) -> IO[bytes]:
+    return open(source, "rb") if isinstance(source, str | os.PathLike) else io.BytesIO(source.read())
+
+
+@contextmanager
+def _opened(source: Stored | Image.Image | np.ndarray) -> Iterator[Image.Image]:
+    """An image whose header has been read. Whatever goes wrong in the block is an UnreadableImage."""
+    with _named_errors():
+        if isinstance(source, np.ndarray):
+            yield _within_limit(array_image(source))
+        elif isinstance(source, Image.Image):
+            yield _within_limit(source)
+        else:
+            with _stream(source) as stream:
+                try:
+                    image = Image.open(stream, formats=_FORMATS)
+                except Image.UnidentifiedImageError:
+                    stream.seek(0)
+                    raise UnreadableImage(_not_an_image(stream.read(64))) from None
+                yield _within_limit(image)
+
+
+@contextmanager
+def _named_errors() -> Iterator[None]:
+    try:
+        yield
+    except (UnreadableImage, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise UnreadableImage(f"it is over the limit of {MAX_PIXELS:,} pixels") from None
+    except FileNotFoundError:
+        raise UnreadableImage("there is no such file") from None
+    except Exception as error:  # on damaged files, Pillow's plugins raise a dozen unrelated types
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise UnreadableImage("the file is cut short" if "truncated" in cause.lower() else cause) from error
+
+
+def _not_an_image(start: bytes) -> str:
+    if not start:
+        return "the file is empty"
+    if start[4:8] == b"ftyp" and start[8:12] in (b"heic", b"heix", b"mif1"):
+        return "it is a HEIC image; convert it to JPEG"
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer; fetch the image with git lfs pull"
+    return "it is not an image, or its header is damaged"
+
+
+def _within_limit(image: Image.Image) -> Image.Image:
+    width, height = image.size
+    if width * height > MAX_PIXELS:
+        raise UnreadableImage(f"at {width} x {height} it is over the limit of {MAX_PIXELS:,} pixels")
+    if not width * height:
+        raise UnreadableImage("it has no pixels")
+    return image
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow turns these itself, and states their upright size
+        return 1
+    try:
+        # The PNG plugin's override decodes the pixels, to look for EXIF behind them where viewers do not.
+        return int(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
+    except Exception:  # viewers show a picture with damaged EXIF as it is stored
+        return 1
+
+
+def _upright_size(image: Image.Image, orientation: int) -> tuple[int, int]:
+    return (image.height, image.width) if orientation in (5, 6, 7, 8) else image.size

@@ -1,0 +1,178 @@
+"""Finding the files below a folder, and the image that a label file means."""
+
+import os
+import re
+from collections import deque
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from ldsnet.data.text import folded, some_of
+from ldsnet.errors import InputError
+
+# HEIC cannot be decoded. It is listed so that a phone's photos are named instead of passed over.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif"),
+)
+_JUNK = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"}
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_SPLIT_FILLERS = {"set", "data", "dataset", "images", "image", "imgs", "img", "split", "seg", "labels"}
+
+
+@dataclass
+class Listing:
+    """The files below `root`, as sorted posix paths relative to it."""
+
+    root: Path
+    images: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    passed_over: int = 0  # hidden and system files, and second ways to the same file or folder
+    repeated: list[str] = field(default_factory=list)  # links to folders that are listed under another name
+
+    @cached_property
+    def prefix(self) -> str:
+        """What makes a listed path absolute when put before it; far quicker than joining Paths."""
+        return os.path.join(os.path.abspath(self.root), "")
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def find_files(root: str | os.PathLike[str]) -> Listing:
+    """Every file below a folder, once. A broken link is listed, so that it can be named as missing."""
+    listing = Listing(Path(root))
+    seen = {_identity(folder) for folder in Path(root).resolve().parents}
+    pending = deque([""])
+    while pending:
+        folder = pending.popleft()
+        path = listing.prefix + folder
+        try:
+            identity = _identity(path)
+            if identity in seen:
+                listing.repeated.append(folder.rstrip("/"))
+                listing.passed_over += 1
+                continue
+            seen.add(identity)
+            subfolders = _list_folder(listing, folder)
+        except OSError as error:
+            raise InputError(f"The folder {Path(root, folder)} cannot be read: {error.strerror}.") from None
+        # Links wait until last, so that a folder with two names is known by its real one.
+        pending.extendleft(name for name, is_link in reversed(subfolders) if not is_link)
+        pending.extend(name for name, is_link in subfolders if is_link)
+    listing.images.sort()
+    listing.others.sort()
+    return listing
+
+
+def _identity(folder: str | Path) -> tuple[int, int] | str:
+    status = os.stat(folder)
+    # Some network drives give every file the number 0.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(folder)
+
+
+def _list_folder(listing: Listing, folder: str) -> list[tuple[str, bool]]:
+    """Add one folder's files to the listing. Returns its subfolders, each with whether it is a link."""
+    subfolders = []
+    with os.scandir(listing.prefix + folder) as entries:
+        for entry in entries:
+            name = entry.name
+            lower = name.lower()
+            is_link = entry.is_symlink()
+            if name.startswith((".", "~$")) or lower in _JUNK:
+                listing.passed_over += 1
+            elif os.path.isdir(entry.path) if is_link else entry.is_dir():
+                subfolders.append((f"{folder}{name}/", is_link))
+            elif _is_alias(entry.path) if is_link else not entry.is_file():
+                listing.passed_over += 1
+            elif lower.endswith(IMAGE_SUFFIXES):
+                listing.images.append(folder + name)
+            else:
+                listing.others.append(folder + name)
+    return sorted(subfolders)
+
+
+def _is_alias(link: str) -> bool:
+    """Whether a link is a second name for an image beside it. Elsewhere its place gives a class or split."""
+    folder = os.path.dirname(link)
+    target_folder, target = os.path.split(os.path.join(folder, os.readlink(link)))
+    return (
+        is_image_name(target)
+        and not target.startswith(".")
+        and os.path.exists(link)
+        and os.path.samefile(folder, target_folder)
+    )
+
+
+@lru_cache(maxsize=4096)
+def split_name(word: str) -> str | None:
+    """The split that a folder name or a table's cell means: `Train`, `valid`, `test_set`, `val2017`."""
+    words = [part for part in re.findall(r"[^\W\d_]+", word.casefold()) if part not in _SPLIT_FILLERS]
+    return _SPLIT_WORDS.get(words[0].removesuffix("set")) if len(words) == 1 else None
+
+
+def split_of_path(path: str) -> str | None:
+    """The split named by the outermost folder of a listed path that names one."""
+    return next(filter(None, map(split_name, path.split("/")[:-1])), None)
+
+
+class ImageIndex:
+    """Finds the listed image that a label file refers to, wherever the images have been moved since."""
+
+    def __init__(self, listing: Listing) -> None:
+        self._images = listing.images
+        self._exact = set(listing.images)
+        self._endings: dict[tuple[int, bool], dict[str, list[str]]] = {}
+
+    def find(self, reference: str, split: str | None = None) -> str | None:
+        """The listed path, or None. Of images that fit equally, the one in `split`'s folder; else an error.
+
+        The reference may use backslashes, another letter case, no extension, or folders of another machine.
+        """
+        if reference in self._exact:
+            return reference
+        parts = [part for part in reference.strip().replace("\\", "/").split("/") if part not in ("", ".")]
+        if (path := "/".join(parts)) in self._exact:
+            return path
+        found = self._closest(parts)
+        if len(found) > 1:
+            spelled = [path for path in found if path.rpartition("/")[2] == parts[-1]] or found
+            found = [path for path in spelled if split and split_of_path(path) == split] or spelled
+        if len(found) > 1:
+            raise InputError(
+                f"{reference} could mean {some_of(found, 3)}. "
+                "Give its folder and extension in the label file, or name the folder with --images."
+            )
+        return found[0] if found else None
+
+    def _closest(self, parts: list[str]) -> list[str]:
+        """The images whose paths share the longest ending with these parts."""
+        found: list[str] = []
+        for depth in range(1, len(parts) + 1):
+            ending = folded("/".join(parts[-depth:]))
+            closer = self._by_ending(depth, is_image_name(parts[-1])).get(ending)
+            if not closer:
+                # dog/1.jpg is missing, not moved, when there is a dog folder and only cat/1.jpg exists.
+                is_missing = folded(parts[-depth]) in self._folder_names
+                return [path for path in found if not is_missing or path.count("/") == depth - 2]
+            found = closer
+        return found
+
+    def _by_ending(self, depth: int, with_suffix: bool) -> dict[str, list[str]]:
+        if (depth, with_suffix) not in self._endings:
+            index: dict[str, list[str]] = {}
+            for path in self._images:
+                kept = path if with_suffix else path.rpartition(".")[0]
+                index.setdefault(folded("/".join(kept.split("/")[-depth:])), []).append(path)
+            self._endings[depth, with_suffix] = index
+        return self._endings[depth, with_suffix]
+
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        folders = {path.rpartition("/")[0] for path in self._images}
+        return {folded(name) for folder in folders for name in folder.split("/")}
