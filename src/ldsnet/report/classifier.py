@@ -1,0 +1,105 @@
+"""What the page shows about a classifier."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ldsnet.data.samples import Sample
+from ldsnet.metrics.classification import UNKNOWN, ClassFigures, ClassScore
+from ldsnet.report.charts import Chart, share_axis
+from ldsnet.report.confusion import Matrix, commonest_confusions, confusion_matrix
+from ldsnet.report.contents import Report, Suspect
+from ldsnet.report.pictures import Picture, thumbnails
+from ldsnet.report.words import count, percent
+
+MOST_PICTURES = 12  # fills rows of two, three, four or six
+THUMBNAIL_SIDE = 256
+
+
+class Card(NamedTuple):
+    """An image whose label the model disputes."""
+
+    sample: Sample
+    picture: Picture | None
+    said: str
+    confidence: float
+
+
+class ClassRow(NamedTuple):
+    name: str
+    figures: ClassFigures
+    taken_for: tuple[str, int] | None  # its commonest wrong answer, and on how many images
+
+
+class Classifier(NamedTuple):
+    score: ClassScore
+    wrong: int  # images
+    unknown: int  # those of them whose class the model does not have
+    mistakes: list[Card]
+    rows: list[ClassRow]  # the worst recall first
+    matrix: Matrix | None
+    calibration: Chart
+    cutoffs: list[
+        tuple[float, float, float]
+    ]  # a confidence, the share of images that reach it, their accuracy
+
+
+def classifier_section(report: Report, score: ClassScore) -> Classifier:
+    right = score.predicted == score.truth
+    reached = {cutoff: score.confidence >= cutoff for cutoff in (0, 0.5, 0.7, 0.9, 0.99)}
+    return Classifier(
+        score=score,
+        wrong=int((~right).sum()),
+        unknown=int((score.truth == UNKNOWN).sum()),
+        mistakes=_confident_mistakes(report, score),
+        rows=_class_rows(score, report.classes),
+        matrix=confusion_matrix(score, report.classes),
+        calibration=_calibration_chart(score),
+        cutoffs=[(cutoff, kept.mean(), right[kept].mean()) for cutoff, kept in reached.items() if kept.any()],
+    )
+
+
+def suspect_cards(suspects: Sequence[Suspect]) -> list[Card]:
+    shown = suspects[:MOST_PICTURES]
+    return _cards([(each.sample, each.suggested, each.suggested_probability) for each in shown])
+
+
+def _confident_mistakes(report: Report, score: ClassScore) -> list[Card]:
+    wrong = np.flatnonzero(score.predicted != score.truth)
+    # An image of an unknown class cannot be right, so it says less about the model and comes last.
+    worst = wrong[np.lexsort((-score.confidence[wrong], score.truth[wrong] == UNKNOWN))][:MOST_PICTURES]
+    return _cards(
+        [(report.samples[i], report.classes[score.predicted[i]], score.confidence[i]) for i in worst]
+    )
+
+
+def _cards(disputes: Sequence[tuple[Sample, str, float]]) -> list[Card]:
+    pictures = thumbnails([sample for sample, _, _ in disputes], THUMBNAIL_SIDE)
+    return [
+        Card(sample, picture, said, confidence)
+        for (sample, said, confidence), picture in zip(disputes, pictures, strict=True)
+    ]
+
+
+def _class_rows(score: ClassScore, classes: Sequence[str]) -> list[ClassRow]:
+    taken_for: dict[int, tuple[str, int]] = {}
+    for truth, said, images in commonest_confusions(score):
+        taken_for.setdefault(truth, (classes[said], images))
+    rows = [ClassRow(name, score.per_class[name], taken_for.get(index)) for index, name in enumerate(classes)]
+    return sorted(
+        rows, key=lambda row: (row.figures.recall is None, row.figures.recall, -row.figures.support)
+    )
+
+
+def _calibration_chart(score: ClassScore) -> Chart:
+    chart = Chart("Accuracy at each confidence", share_axis("confidence"), share_axis(""))
+    chart.add_line([(0, 0), (1, 1)], "ideal")
+    largest = max(each.images for each in score.bins)
+    for each in score.bins:
+        hint = (
+            f"{count(each.images, 'image')}: {percent(each.confidence)} sure, {percent(each.accuracy)} right"
+        )
+        chart.add_line([(each.confidence, each.confidence), (each.confidence, each.accuracy)], "gap")
+        chart.add_dot((each.confidence, each.accuracy), "point", hint, 2 + 8 * (each.images / largest) ** 0.5)
+    return chart

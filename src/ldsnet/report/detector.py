@@ -1,0 +1,88 @@
+"""What the page shows about a detector."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ldsnet.metrics.detection import ClassScore, DetectionScore
+from ldsnet.report.charts import Chart, share_axis
+from ldsnet.report.contents import Report
+from ldsnet.report.scenes import Scenes, chosen_scenes
+from ldsnet.report.words import decimal, percent
+
+MOST_CURVES = 100
+RULES = {"voc07": "PASCAL VOC 2007", "voc12": "PASCAL VOC 2012", "mot17": "MOT17Det", "coco": "COCO"}
+
+
+class Tally(NamedTuple):
+    """Counts at the report's threshold."""
+
+    objects: int
+    hits: int
+    false_alarms: int
+
+    @property
+    def precision(self) -> float | None:
+        return self.hits / (self.hits + self.false_alarms) if self.hits or self.false_alarms else None
+
+    @property
+    def recall(self) -> float | None:
+        return self.hits / self.objects if self.objects else None
+
+
+class ClassRow(NamedTuple):
+    name: str
+    ap: float
+    tally: Tally
+
+
+class Detector(NamedTuple):
+    score: DetectionScore
+    interval: tuple[float, float]
+    rules: str
+    total: Tally
+    rows: list[ClassRow]  # the worst AP first
+    curves: list[Chart]  # likewise
+    scenes: Scenes
+
+
+def detector_section(report: Report, score: DetectionScore) -> Detector:
+    ranked = sorted(score.per_class.items(), key=lambda item: item[1].ap)
+    rows = [ClassRow(name, each.ap, _tally(each, report.threshold)) for name, each in ranked]
+    lowest, highest = score.ious[0], score.ious[-1]
+    ious = f"{lowest:g}" if lowest == highest else f"{lowest:g} to {highest:g}"
+    return Detector(
+        score=score,
+        interval=score.interval(),
+        rules=f"{RULES.get(report.protocol, report.protocol)} rules at IoU {ious}",
+        total=Tally(*(sum(row.tally[column] for row in rows) for column in range(3))),
+        rows=rows,
+        curves=[_precision_recall(row, score.per_class[row.name]) for row in rows[:MOST_CURVES]],
+        scenes=chosen_scenes(report, score),
+    )
+
+
+def _tally(score: ClassScore, threshold: float) -> Tally:
+    kept = int((score.scores >= threshold).sum())
+    hits = round(score.recall[kept - 1] * score.positives) if kept else 0
+    return Tally(score.positives, hits, kept - hits)
+
+
+def _precision_recall(row: ClassRow, score: ClassScore) -> Chart:
+    chart = Chart(f"{row.name} · AP {decimal(row.ap)}", share_axis("recall"), share_axis("precision"))
+    if len(score.recall):
+        points = _visible_points(np.column_stack([score.recall, score.precision]))
+        points.insert(0, (0, points[0][1]))
+        chart.add_line([(0, 0), *points, (points[-1][0], 0)], "area")
+        chart.add_line(points, "curve")
+    precision, recall = row.tally.precision, row.tally.recall
+    if precision is not None and recall is not None:
+        hint = f"at the threshold: precision {percent(precision)}, recall {percent(recall)}"
+        chart.add_dot((recall, precision), "chosen", hint, radius=4.5)
+    return chart
+
+
+def _visible_points(points: np.ndarray) -> list[tuple[float, float]]:
+    """Of `points` (n, 2) in the unit square, the last and the first in each cell of about two pixels."""
+    _, firsts = np.unique(np.rint(points * 120) @ [1000, 1], return_index=True)
+    return [(x, y) for x, y in points[np.union1d(firsts, [len(points) - 1])].tolist()]
