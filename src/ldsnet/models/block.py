@@ -1,5 +1,6 @@
 """The residual block, in all five forms of the LDS paper's figure 4."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -8,12 +9,12 @@ from torch import Tensor, nn
 from ldsnet.lds import LDSConv2d
 from ldsnet.models.layers import (
     Layer,
+    NormReLU,
     PaddedShortcut,
     SqueezeExcitation,
     TwoPaths,
     convolution,
     initialised,
-    norm_relu,
 )
 
 EXPANSION = 4
@@ -41,19 +42,22 @@ class Block(nn.Module):
         self.out_channels = width * EXPANSION if design.bottleneck else width
         self.preact, self.drop_rate = design.preact, drop_rate
         # The stem has just normalised what the first block reads.
-        self.entry = norm_relu(in_channels) if design.preact and not is_first else nn.Identity()
+        self.entry = NormReLU(in_channels) if design.preact and not is_first else nn.Identity()
         self.residual = _residual(design, in_channels, width, stride)
         self.se = SqueezeExcitation(self.out_channels) if design.se else nn.Identity()
         self.shortcut = _shortcut(design, in_channels, self.out_channels, stride)
         self.projects = isinstance(self.shortcut, Layer)
+        self.training_step: Callable[[Block, Tensor], Tensor] | None = None  # Set by `compile_blocks`.
 
     def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            # As in Huang et al., evaluation weighs the residual by how often training used it.
+            return self.joined(x, 1.0 - self.drop_rate)
         # The draw is on the CPU, so that the decision never waits for an accelerator.
-        if self.training and self.drop_rate and torch.rand((), device="cpu") < self.drop_rate:
+        if self.drop_rate and torch.rand((), device="cpu") < self.drop_rate:
             skipped = self.shortcut(self.entry(x) if self.projects else x)
             return skipped if self.preact else skipped.relu()
-        # As in Huang et al., evaluation weighs the residual by how often training used it.
-        return self.joined(x, 1.0 if self.training else 1.0 - self.drop_rate)
+        return self.joined(x) if self.training_step is None else self.training_step(self, x)
 
     def joined(self, x: Tensor, weight: float = 1.0) -> Tensor:
         """The block's output when it is not skipped."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ldsnet.models.layers import ChannelsLast, convolution, norm_relu
+from ldsnet.models.layers import ChannelsLast, NormReLU, convolution
 from ldsnet.models.network import CIFAR_INPUT, Network
 
 GROWTH = 12
@@ -13,7 +13,7 @@ LAYERS_IN_A_GROUP = 12
 class DenseLayer(nn.Module):
     def __init__(self, in_channels: int) -> None:
         super().__init__()
-        self.entry = norm_relu(in_channels)
+        self.entry = NormReLU(in_channels)
         self.conv = convolution(in_channels, GROWTH, 3)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -30,10 +30,10 @@ class DenseNet40(Network):
             if stride > 1:
                 pool = nn.AvgPool2d(stride, ceil_mode=True)
                 # Pooling commutes with a 1×1 convolution, and leaves it a quarter of the work.
-                group.append(nn.Sequential(norm_relu(channels), pool, convolution(channels, channels, 1)))
+                group.append(nn.Sequential(NormReLU(channels), pool, convolution(channels, channels, 1)))
             for _ in range(LAYERS_IN_A_GROUP):
                 group.append(DenseLayer(channels))
                 channels += GROWTH
             self.add_stage(f"group{number}", group, channels, stride)
-        self.norm = norm_relu(channels)
+        self.norm = NormReLU(channels)
         self.reset_classifier(num_classes)

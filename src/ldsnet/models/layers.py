@@ -20,8 +20,10 @@ def convolution(in_channels: int, out_channels: int, size: int, stride: int = 1)
     return initialised(nn.Conv2d(in_channels, out_channels, size, stride, size // 2, bias=False))
 
 
-def norm_relu(channels: int) -> nn.Sequential:
-    return nn.Sequential(nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
+def is_batch_norm(module: nn.Module | None) -> bool:
+    """Whether the module is a batch norm with running statistics, and nothing more, unlike timm's subclasses."""
+    plain = type(module).__name__ in ("BatchNorm2d", "SyncBatchNorm", "FrozenBatchNorm2d")
+    return plain and getattr(module, "running_mean", None) is not None
 
 
 class ChannelsLast(nn.Module):
@@ -29,6 +31,13 @@ class ChannelsLast(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x.contiguous(memory_format=torch.channels_last)
+
+
+class NormReLU(nn.Sequential):
+    """A batch norm and a ReLU with no convolution before them."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
 
 
 class TwoPaths(nn.Module):

@@ -4,14 +4,14 @@ from typing import Any
 
 from torch import Tensor, nn
 
-IMAGENET_INPUT = {
+IMAGENET_INPUT: dict[str, Any] = {
     "input_size": (3, 224, 224),
     "mean": (0.485, 0.456, 0.406),
     "std": (0.229, 0.224, 0.225),
     "crop_pct": 0.875,
     "interpolation": "bilinear",
 }
-CIFAR_INPUT = {
+CIFAR_INPUT: dict[str, Any] = {
     "input_size": (3, 32, 32),
     "mean": (0.4914, 0.4822, 0.4465),
     "std": (0.2470, 0.2435, 0.2616),

@@ -7,7 +7,7 @@ from torch import nn
 from ldsnet.errors import InputError
 from ldsnet.lds.layer import INITS
 from ldsnet.models.block import Block, Design
-from ldsnet.models.layers import ChannelsLast, Layer, convolution, norm_relu
+from ldsnet.models.layers import ChannelsLast, Layer, NormReLU, convolution
 from ldsnet.models.names import BOTTLENECK_DEPTH, IMAGENET_DEPTH, parse
 from ldsnet.models.network import CIFAR_INPUT, IMAGENET_INPUT, Network
 
@@ -50,7 +50,7 @@ class ResNet(Network):
                 group.append(block)
                 channels = block.out_channels
             self.add_stage(f"group{index + 1}", group, channels, math.prod(strides))
-        self.norm = norm_relu(channels) if preact else nn.Identity()
+        self.norm = NormReLU(channels) if preact else nn.Identity()
         self.reset_classifier(num_classes)
 
 
