@@ -15,6 +15,7 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif"),
 )
+IMAGE_FOLDERS = ("images", "imgs", "img", "jpegimages")
 _JUNK = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"}
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -121,6 +122,13 @@ def split_of_path(path: str) -> str | None:
     return next(filter(None, map(split_name, path.split("/")[:-1])), None)
 
 
+def split_of_file(path: str) -> str | None:
+    """The split that a label file's name gives (`val_labels.csv`, `test-00001.parquet`), or else its folder."""
+    stem = path.rpartition("/")[2].rpartition(".")[0]
+    named = set(map(split_name, re.findall(r"[A-Z]?[a-z]+|[A-Z]+", stem))) - {None}
+    return named.pop() if len(named) == 1 else split_of_path(path)
+
+
 class ImageIndex:
     """Finds the listed image that a label file refers to, wherever the images have been moved since."""
 
@@ -128,6 +136,9 @@ class ImageIndex:
         self._images = listing.images
         self._exact = set(listing.images)
         self._endings: dict[tuple[int, bool], dict[str, list[str]]] = {}
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._exact
 
     def find(self, reference: str, split: str | None = None) -> str | None:
         """The listed path, or None. Of images that fit equally, the one in `split`'s folder; else an error.

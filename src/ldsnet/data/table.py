@@ -35,6 +35,13 @@ class Table:
     rows: list[list[str]]
     lines: list[int]  # each row's line in the file
     has_header: bool = True
+    first_line: int = 1  # of the header, or of the first row if there is none
+
+    def with_header_as_row(self) -> "Table":
+        """The table as it is when what passed for a header turns out to be data."""
+        numbers = [str(number + 1) for number in range(len(self.columns))]
+        rows, lines = [self.columns, *self.rows], [self.first_line, *self.lines]
+        return Table(self.path, numbers, rows, lines, False, self.first_line)
 
     def matching(self, candidates: Iterable[str]) -> list[int]:
         """The columns that have one of these names, whatever their case and punctuation."""
@@ -85,7 +92,7 @@ def read_table(path: str | os.PathLike[str], known: Iterable[str] = ()) -> Table
     start, has_header = _start(rows[:_OPENING_ROWS], keys)
     first = rows[start][1]
     columns = first if has_header else [str(number + 1) for number in range(len(first))]
-    table = Table(Path(path), columns, [], [], has_header)
+    table = Table(Path(path), columns, [], [], has_header, rows[start][0])
     for line, cells in rows[start + has_header :]:
         if has_header and cells == columns:  # files joined end to end repeat their header
             continue

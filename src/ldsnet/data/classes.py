@@ -1,0 +1,99 @@
+"""A class is its name: one spelling for it across the splits, and counts of it in each."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ldsnet.data.samples import Dataset, Problem, Sample
+from ldsnet.data.text import class_name, folded
+from ldsnet.errors import InputError
+from ldsnet.limits import MAX_CLASSES
+
+SPLITS = ("train", "val", "test")
+
+
+def labels_of(sample: Sample) -> tuple[str, ...]:
+    """The image's label, or that of each of its boxes."""
+    if sample.boxes is not None:
+        return sample.boxes.labels
+    return () if sample.label is None else (sample.label,)
+
+
+def class_counts(samples: Iterable[Sample]) -> Counter[str]:
+    """Images of each class, or boxes when detecting."""
+    return Counter(label for sample in samples for label in labels_of(sample))
+
+
+def classification(format: str, splits: dict[str, list[Sample]], problems: list[Problem]) -> Dataset:
+    """A data set to classify, whose classes are the labels that occur."""
+    classes = {sample.label for samples in splits.values() for sample in samples}
+    kept = {split: splits[split] for split in SPLITS if splits.get(split)}
+    return Dataset("classify", format, sorted(name for name in classes if name), kept, problems)
+
+
+def without(dataset: Dataset, problems: list[Problem]) -> Dataset:
+    """The data set less the samples that these problems name, and with the problems added."""
+    if not problems:
+        return dataset
+    names = {problem.file for problem in problems}
+    splits = {
+        split: kept
+        for split, samples in dataset.splits.items()
+        if (kept := [sample for sample in samples if sample.name not in names])
+    }
+    classes = classification("", splits, []).classes if dataset.task == "classify" else dataset.classes
+    return replace(dataset, classes=classes, splits=splits, problems=dataset.problems + problems)
+
+
+def unified(dataset: Dataset) -> Dataset:
+    """The data set with one spelling of each class: the commonest in the first split that has it."""
+    counts = [class_counts(dataset.splits.get(split, ())) for split in SPLITS]
+    spelling = _spellings(counts, dataset.classes)
+    classes = sorted(set(spelling.values()))
+    if len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"The data has {len(classes):,} classes, over the limit of {MAX_CLASSES:,}. "
+            "Check that the labels are classes and not ids; in a table, name their column with --label-column."
+        )
+    if all(raw == name for raw, name in spelling.items()):
+        return replace(dataset, classes=classes)
+    merged = [
+        Problem("class spelled two ways", raw, f"read as {name}")
+        for raw, name in spelling.items()
+        if class_name(raw) != name
+    ]
+    return replace(
+        dataset,
+        classes=classes,
+        splits={
+            split: [_respelled(sample, spelling) for sample in samples]
+            for split, samples in dataset.splits.items()
+        },
+        problems=dataset.problems + merged,
+        category_ids={spelling.get(raw, raw): number for raw, number in dataset.category_ids.items()},
+    )
+
+
+def _spellings(counts: list[Counter[str]], declared: list[str]) -> dict[str, str]:
+    # A and a in one split are two classes: the data is an alphabet, or chess pieces.
+    has_cased_letters = any(
+        len(name) == 1 and name.swapcase() != name and name.swapcase() in count
+        for count in counts
+        for name in count
+    )
+    chosen: dict[str, str] = {}
+    spelling = {}
+    for raw in [name for count in counts for name, _ in count.most_common()] + declared:
+        name = class_name(raw)
+        key = name if has_cased_letters and len(name) == 1 else folded(name)
+        spelling[raw] = chosen.setdefault(key, name)
+    return spelling
+
+
+def _respelled(sample: Sample, spelling: dict[str, str]) -> Sample:
+    labels = tuple(spelling[label] for label in labels_of(sample))
+    if labels == labels_of(sample):
+        return sample
+    if sample.boxes is not None:
+        return sample._replace(boxes=replace(sample.boxes, labels=labels))
+    return sample._replace(label=labels[0])

@@ -1,0 +1,30 @@
+"""Doing one small thing to each of very many files."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_BLOCK = 2048
+_THREADS = 16
+
+
+def sweep(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`work` of each item, in order, on threads once the storage proves slow.
+
+    Threads hide the wait for a disk or a network, but on cached files they only fight for the interpreter.
+    """
+    results: list[Result] = []
+    began, busy = time.perf_counter(), time.thread_time()
+    while len(results) < len(items):
+        results += map(work, items[len(results) : len(results) + 256])
+        elapsed = time.perf_counter() - began
+        if elapsed > 0.5 and elapsed > 5 * (time.thread_time() - busy):
+            break
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for start in range(len(results), len(items), _BLOCK):
+            results += pool.map(work, items[start : start + _BLOCK])
+    return results
