@@ -11,9 +11,11 @@ import numpy as np
 
 from ldsnet.history import Epoch
 from ldsnet.report.training import MOST_EPOCHS_WITH_DOTS, finite_series
+from ldsnet.report.words import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
 
 Curves = Mapping[str, Sequence[Sequence[Epoch]]]  # for each arm, the history of each seed
 
@@ -54,15 +56,19 @@ def curves_figure(curves: Curves, score_name: str) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(axis="y", color="#e6e6e6")
         axes.spines[["top", "right"]].set_visible(False)
-    names = [fill(name.encode(errors="backslashreplace").decode(), 55) for name in curves]
+    _add_legend(figure, axes.lines, list(curves), columns)
+    return figure
+
+
+def _add_legend(figure: Figure, lines: Sequence[Line2D], names: list[str], columns: int) -> None:
     note = "Lines are means over seeds; bands span the lowest to the highest."
     legend = figure.legend(
-        axes.lines, names, title=note, loc="outside lower center", ncols=columns, frameon=False
+        lines, ["arm"] * len(names), title=note, loc="outside lower center", ncols=columns, frameon=False
     )
     legend.get_title().set_color("#666666")
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    return figure
+    # Set afterwards, because older versions drop a name that starts with an underscore.
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=fill(printable(name), 55), parse_math=False)
 
 
 def seed_range(histories: Sequence[Sequence[Epoch]], measure: str) -> np.ndarray:

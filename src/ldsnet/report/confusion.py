@@ -47,7 +47,7 @@ def confusion_matrix(score: ClassScore, classes: Sequence[str]) -> Matrix | None
     totals = {truth: sum(counts[truth, said] for said in columns) for truth in rows}
 
     def heading(index: int) -> Heading:
-        name = {UNKNOWN: "unknown class", OTHERS: "any other"}[index] if index < 0 else classes[index]
+        name = {UNKNOWN: "unknown", OTHERS: "any other"}[index] if index < 0 else classes[index]
         return Heading(name, index >= 0)
 
     def cell(truth: int, said: int) -> Cell:

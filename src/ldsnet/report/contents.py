@@ -41,3 +41,4 @@ class Report:
     notes: list[str] = field(default_factory=list)  # sentences that qualify the answer, shown beside it
     command: str = ""
     suspects: list[Suspect] = field(default_factory=list)  # the likeliest first
+    suspects_file: str = ""  # where `write_suspects` put them all, for the page to name

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ldsnet.metrics.outputs import Detections
+from ldsnet.report.words import printable
 
 # All light enough to carry black text.
 COLOURS = ("#4cc9f0", "#ffb000", "#5ee06a", "#ff7ab6", "#f5ee4a", "#b79cff", "#ff8552", "#45e6c6", "#e8e8e8")
@@ -29,7 +30,7 @@ def draw_detections(image: Image.Image, found: Detections, classes: Sequence[str
     for index in np.argsort(found.scores):  # the surest last, and so on top
         label = found.labels[index]
         (x1, y1), (x2, y2) = np.sort(found.corners[index].reshape(2, 2), axis=0).tolist()
-        name = " ".join(label.encode(errors="backslashreplace").decode().split())[:LONGEST_LABEL]
+        name = printable(label)[:LONGEST_LABEL]
         colour = COLOURS[
             (classes.index(label) if label in classes else zlib.crc32(name.encode())) % len(COLOURS)
         ]
@@ -46,7 +47,7 @@ def draw_detections(image: Image.Image, found: Detections, classes: Sequence[str
 
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    """Matplotlib's font, which unlike Pillow's has accents, Greek and Cyrillic. Finding it imports nothing."""
+    """Matplotlib's font, found without its slow import. Pillow's own lacks Greek and Cyrillic."""
     package = find_spec("matplotlib")
     if package and package.origin:
         file = Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"

@@ -46,7 +46,6 @@ def _curve(
     written = percent if in_percent else decimal
     y = value_axis("", [*after.values(), *before.values()], in_percent=in_percent)
     chart = Chart(title, epoch_axis(history[0].epoch, history[-1].epoch), y)
-    chart.add_line(after.items(), "curve")
     few = len(history) <= MOST_EPOCHS_WITH_DOTS
     for epoch, value in after.items():
         hint = f"epoch {epoch}: {written(value)}"
@@ -59,4 +58,5 @@ def _curve(
             chart.add_dot((epoch, value), "kept", hint, radius=7)
         if few:
             chart.add_dot((epoch, value), "point", hint)
+    chart.add_line(after.items(), "curve")  # last, or a long run's steps would bury it
     return chart

@@ -1,4 +1,4 @@
-"""Figures as the page writes them."""
+"""Figures and names as people read them."""
 
 import math
 
@@ -31,3 +31,8 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def printable(name: str) -> str:
+    """`name` on one line, without the lone surrogates that stand for bytes that are not UTF-8."""
+    return " ".join(name.encode(errors="backslashreplace").decode().split())

@@ -1,0 +1,98 @@
+import io
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ldsnet.data.samples import Boxes, Problem, Sample
+from ldsnet.history import Epoch
+from ldsnet.metrics.classification import score_classes
+from ldsnet.metrics.detection import score_detections
+from ldsnet.metrics.outputs import Detections
+from ldsnet.report import Report, Suspect
+
+MARKUP = '<b>&"x'
+
+
+class Grey(NamedTuple):
+    size: tuple[int, int]
+
+    def read(self):
+        file = io.BytesIO()
+        Image.new("RGB", self.size, "grey").save(file, "jpeg")
+        return file.getvalue()
+
+
+@pytest.fixture
+def history():
+    return [
+        Epoch(0, 1.0, score=0.70, loss=0.9, refit="ridge", best=True),
+        Epoch(1, 2.0, 0.8, 0.80, 0.6, score_before=0.75, loss_before=0.7, refit=MARKUP, best=True),
+        Epoch(2, 3.0, 0.5, 0.78, 0.65, score_before=0.78, loss_before=0.65),
+    ]
+
+
+@pytest.fixture
+def classified(history):
+    """Makes a report from (truth, predicted) pairs, in which confidence rises from image to image."""
+
+    def make(pairs=((0, 0), (0, 1), (1, 1), (1, 0), (2, 2)), classes=(MARKUP, "cat", "dog")):
+        truth, predicted = np.array(pairs).T
+        confidence = np.linspace(0.6, 0.95, len(pairs))
+        probabilities = np.repeat((1 - confidence[:, None]) / (len(classes) - 1), len(classes), axis=1)
+        probabilities[np.arange(len(pairs)), predicted] = confidence
+        labels = [classes[index] if index >= 0 else "stranger" for index in truth]
+        samples = [Sample(f"{label}/{i}.jpg", Grey((90, 60)), label) for i, label in enumerate(labels)]
+        return Report(
+            title=MARKUP,
+            model=MARKUP,
+            split="test images",
+            samples=samples,
+            classes=list(classes),
+            class_score=score_classes(probabilities, truth, classes),
+            history=history,
+            problems=[Problem(MARKUP, MARKUP, MARKUP)],
+            notes=[f"A note on {MARKUP}."],
+            command=f"ldsnet train '{MARKUP}'",
+            suspects=[Suspect(samples[0], classes[1], 0.01, 0.98)],
+            suspects_file="suspects.csv",
+        )
+
+    return make
+
+
+@pytest.fixture
+def detected(history):
+    """Makes a report of a faultless image, then one with a hit, a miss, a false alarm and a faint box."""
+
+    def make(protocol="voc12", threshold=0.5):
+        first, second, elsewhere = [200, 100, 600, 500], [1000, 500, 1400, 900], [1500, 0, 2100, 300]
+        truth = [
+            Boxes(np.array(corners, float), labels, *np.zeros((2, len(labels)), bool))
+            for corners, labels in [([first], (MARKUP,)), ([first, second], (MARKUP, "cat"))]
+        ]
+        found = [
+            Detections(np.array([first], float), (MARKUP,), np.array([0.9])),
+            Detections(
+                np.array([first, elsewhere, second], float),
+                (MARKUP, MARKUP, "cat"),
+                np.array([0.8, 0.7, 0.2]),
+            ),
+        ]
+        return Report(
+            title="cells",
+            model="a detector",
+            split="test images",
+            samples=[
+                Sample(f"{i}{MARKUP}.jpg", Grey((2000, 1000)), boxes=boxes) for i, boxes in enumerate(truth)
+            ],
+            classes=[MARKUP, "cat"],
+            detection_score=score_detections(truth, found, protocol),
+            detections=found,
+            threshold=threshold,
+            protocol=protocol,
+            history=history,
+        )
+
+    return make
