@@ -10,7 +10,7 @@ from ldsnet.metrics.classification import UNKNOWN, ClassFigures, ClassScore
 from ldsnet.report.charts import Chart, share_axis
 from ldsnet.report.confusion import Matrix, commonest_confusions, confusion_matrix
 from ldsnet.report.contents import Report, Suspect
-from ldsnet.report.pictures import Picture, thumbnails
+from ldsnet.report.pictures import Picture, thumbnail
 from ldsnet.report.words import count, percent
 
 MOST_PICTURES = 12  # fills rows of two, three, four or six
@@ -61,25 +61,20 @@ def classifier_section(report: Report, score: ClassScore) -> Classifier:
 
 
 def suspect_cards(suspects: Sequence[Suspect]) -> list[Card]:
-    shown = suspects[:MOST_PICTURES]
-    return _cards([(each.sample, each.suggested, each.suggested_probability) for each in shown])
+    return [
+        _card(each.sample, each.suggested, each.suggested_probability) for each in suspects[:MOST_PICTURES]
+    ]
 
 
 def _confident_mistakes(report: Report, score: ClassScore) -> list[Card]:
     wrong = np.flatnonzero(score.predicted != score.truth)
     # An image of an unknown class cannot be right, so it says less about the model and comes last.
     worst = wrong[np.lexsort((-score.confidence[wrong], score.truth[wrong] == UNKNOWN))][:MOST_PICTURES]
-    return _cards(
-        [(report.samples[i], report.classes[score.predicted[i]], score.confidence[i]) for i in worst]
-    )
+    return [_card(report.samples[i], report.classes[score.predicted[i]], score.confidence[i]) for i in worst]
 
 
-def _cards(disputes: Sequence[tuple[Sample, str, float]]) -> list[Card]:
-    pictures = thumbnails([sample for sample, _, _ in disputes], THUMBNAIL_SIDE)
-    return [
-        Card(sample, picture, said, confidence)
-        for (sample, said, confidence), picture in zip(disputes, pictures, strict=True)
-    ]
+def _card(sample: Sample, said: str, confidence: float) -> Card:
+    return Card(sample, thumbnail(sample, THUMBNAIL_SIDE), said, confidence)
 
 
 def _class_rows(score: ClassScore, classes: Sequence[str]) -> list[ClassRow]:

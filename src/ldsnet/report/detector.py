@@ -57,7 +57,7 @@ def detector_section(report: Report, score: DetectionScore) -> Detector:
         rules=f"{RULES.get(report.protocol, report.protocol)} rules at IoU {ious}",
         total=Tally(*(sum(row.tally[column] for row in rows) for column in range(3))),
         rows=rows,
-        curves=[_precision_recall(row, score.per_class[row.name]) for row in rows[:MOST_CURVES]],
+        curves=[_precision_recall(row, score) for row in rows[:MOST_CURVES]],
         scenes=chosen_scenes(report, score),
     )
 
@@ -68,10 +68,13 @@ def _tally(score: ClassScore, threshold: float) -> Tally:
     return Tally(score.positives, hits, kept - hits)
 
 
-def _precision_recall(row: ClassRow, score: ClassScore) -> Chart:
-    chart = Chart(f"{row.name} · AP {decimal(row.ap)}", share_axis("recall"), share_axis("precision"))
-    if len(score.recall):
-        points = _visible_points(np.column_stack([score.recall, score.precision]))
+def _precision_recall(row: ClassRow, score: DetectionScore) -> Chart:
+    # An AP that averages several IoUs does not describe this curve, which is at the lowest.
+    title = f"{row.name} · AP {decimal(row.ap)}" if len(score.ious) == 1 else row.name
+    chart = Chart(title, share_axis("recall"), share_axis("precision"))
+    curve = score.per_class[row.name]
+    if len(curve.recall):
+        points = _visible_points(np.column_stack([curve.recall, curve.precision]))
         points.insert(0, (0, points[0][1]))
         chart.add_line([(0, 0), *points, (points[-1][0], 0)], "area")
         chart.add_line(points, "curve")

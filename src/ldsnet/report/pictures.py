@@ -2,8 +2,6 @@
 
 import base64
 import io
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from ldsnet.data.decode import decode
@@ -20,14 +18,8 @@ class Picture(NamedTuple):
     tiny: bool
 
 
-def thumbnails(samples: Sequence[Sample], side: int) -> list[Picture | None]:
-    """Each image at no more than `side` pixels, or None where it can no longer be read."""
-    # Pillow decodes outside the interpreter's lock, and a phone's photo takes a while even in draft.
-    with ThreadPoolExecutor(max_workers=4) as pool:
-        return list(pool.map(lambda sample: _thumbnail(sample, side), samples))
-
-
-def _thumbnail(sample: Sample, side: int) -> Picture | None:
+def thumbnail(sample: Sample, side: int) -> Picture | None:
+    """The image at no more than `side` pixels, or None if it can no longer be read."""
     try:
         image = decode(sample.source, at_least=side)
     except UnreadableImage:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ldsnet.metrics.detection import DetectionScore, Outcomes
 from ldsnet.report.contents import Report
-from ldsnet.report.pictures import Picture, thumbnails
+from ldsnet.report.pictures import Picture, thumbnail
 
 WORST = 6
 ORDINARY = 3
@@ -52,21 +52,19 @@ def chosen_scenes(report: Report, score: DetectionScore) -> Scenes:
     }
     worst = sorted(filter(errors.get, searched), key=lambda index: -errors[index])[:WORST]
     chosen = worst + _spread([index for index in searched if index not in worst], ORDINARY)
-    pictures = thumbnails([report.samples[index] for index in chosen], SCENE_SIDE)
-    scenes = [
-        Scene(
-            report.samples[index].name,
-            picture,
-            _boxes(report, index, outcomes[index], picture) if picture else [],
-            Counter(outcomes[index].truth + outcomes[index].detections),
-        )
-        for index, picture in zip(chosen, pictures, strict=True)
-    ]
+    scenes = [_scene(report, index, outcomes[index]) for index in chosen]
     return Scenes(scenes[: len(worst)], scenes[len(worst) :], len(searched))
 
 
 def _spread(items: list[int], most: int) -> list[int]:
     return items if len(items) <= most else [items[i * len(items) // most] for i in range(most)]
+
+
+def _scene(report: Report, index: int, outcomes: Outcomes) -> Scene:
+    sample = report.samples[index]
+    picture = thumbnail(sample, SCENE_SIDE)
+    boxes = _boxes(report, index, outcomes, picture) if picture else []
+    return Scene(sample.name, picture, boxes, Counter(outcomes.truth + outcomes.detections))
 
 
 def _boxes(report: Report, index: int, outcomes: Outcomes, picture: Picture) -> list[Box]:
