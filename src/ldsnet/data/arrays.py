@@ -28,7 +28,7 @@ def array_samples(split: str, pixels: np.ndarray, labels: Iterable[str]) -> list
 
 
 def read_digits() -> Dataset:
-    """scikit-learn's 1,797 digits of 8 x 8 pixels, with the same fifth of each class always the test split."""
+    """scikit-learn's 1,797 digits of 8 x 8 pixels, with a fixed fifth of each class as the test split."""
     from sklearn.datasets import load_digits
     from sklearn.model_selection import train_test_split
 

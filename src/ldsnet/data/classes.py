@@ -53,7 +53,7 @@ def unified(dataset: Dataset) -> Dataset:
     if len(classes) > MAX_CLASSES:
         raise InputError(
             f"The data has {len(classes):,} classes, over the limit of {MAX_CLASSES:,}. "
-            "Check that the labels are classes and not ids; in a table, name their column with --label-column."
+            "Check that the labels are classes and not ids; name a table's labels with --label-column."
         )
     if all(raw == name for raw, name in spelling.items()):
         return replace(dataset, classes=classes)

@@ -86,5 +86,6 @@ def _say_the_same(table: Table, columns: list[int]) -> bool:
 def _refuse(table: Table, columns: list[int], what: str) -> int:
     names = ", ".join(table.columns[index] for index in columns)
     raise InputError(
-        f"{table.path} has several columns that could hold the {what} ({names}). Name one with --{what}-column."
+        f"{table.path} has several columns that could hold the {what} ({names}). "
+        f"Name one with --{what}-column."
     )

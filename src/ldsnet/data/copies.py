@@ -25,7 +25,7 @@ class Survey:
 
 
 def survey(dataset: Dataset) -> tuple[Dataset, Survey]:
-    """The data set less its missing and empty files, with each set of copies in one group. Nothing is decoded."""
+    """The data less its missing and empty files, with each set of copies in one group. Decodes nothing."""
     placed = [(split, sample) for split, samples in dataset.splits.items() for sample in samples]
     fingerprint = hashlib.sha256(repr((dataset.task, dataset.classes)).encode())
     first: dict[bytes, Placed] = {}

@@ -123,7 +123,7 @@ def split_of_path(path: str) -> str | None:
 
 
 def split_of_file(path: str) -> str | None:
-    """The split that a label file's name gives (`val_labels.csv`, `test-00001.parquet`), or else its folder."""
+    """The split in a label file's name (`val_labels.csv`, `test-00001.parquet`), or else its folder's."""
     stem = path.rpartition("/")[2].rpartition(".")[0]
     named = set(map(split_name, re.findall(r"[A-Z]?[a-z]+|[A-Z]+", stem))) - {None}
     return named.pop() if len(named) == 1 else split_of_path(path)

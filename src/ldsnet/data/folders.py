@@ -5,7 +5,8 @@ from collections import defaultdict
 from ldsnet.data.classes import classification
 from ldsnet.data.files import IMAGE_FOLDERS, Listing, split_name
 from ldsnet.data.samples import Dataset, Problem, Sample
-from ldsnet.data.text import folded
+from ldsnet.data.text import folded, some_of
+from ldsnet.errors import InputError
 
 Parts = tuple[str, ...]
 Tree = dict[str, Parts]  # each folder that holds images, and the parts of its path not yet accounted for
@@ -19,7 +20,7 @@ def read_class_folders(listing: Listing) -> Dataset:
     images = defaultdict(list)
     for path in listing.images:
         images[path.rpartition("/")[0]].append(path)
-    trees = _by_split(_unwrapped({folder: _parts(folder) for folder in images}))
+    trees = _by_split(_unwrapped(_at_splits({folder: _parts(folder) for folder in images}, listing)))
     trained = {folded(parts[0]) for parts in trees.get("train", {}).values() if parts}
 
     splits: dict[str, list[Sample]] = defaultdict(list)
@@ -54,6 +55,22 @@ def _is_under_initial(parts: Parts) -> bool:
     return len(parts) > 1 and len(parts[0]) == 1 and parts[0].isalpha() and parts[1].startswith(parts[0])
 
 
+def _at_splits(tree: Tree, listing: Listing) -> Tree:
+    """The tree below the highest folder that has a train folder of several classes, if there is one."""
+    classes = defaultdict(set)
+    for parts in tree.values():
+        for depth in range(len(parts) - 1):
+            if split_name(parts[depth]) == "train":
+                classes[parts[:depth]].add(parts[depth + 1 :])
+                break
+    homes = [home for home in classes if len(classes[home]) > 1]
+    highest = ["/".join(home) for home in homes if len(home) == min(map(len, homes))]
+    if len(highest) > 1:
+        raise InputError(f"{listing.root} holds several data sets ({some_of(highest)}). Name one of them.")
+    home = min(homes, key=len, default=())
+    return {folder: parts[len(home) :] for folder, parts in tree.items() if parts[: len(home)] == home}
+
+
 def _unwrapped(tree: Tree, split: str | None = None) -> Tree:
     """The tree below the folders that only wrap it. Within a split, only train/train and train/images do."""
     while True:
@@ -71,7 +88,7 @@ def _unwrapped(tree: Tree, split: str | None = None) -> Tree:
 
 
 def _by_split(tree: Tree) -> dict[str, Tree]:
-    """Each split's part of the tree, without the split's own folder. Folders beside the splits are left out."""
+    """Each split's part of the tree, below its own folder. Folders beside the splits are left out."""
     placed = {folder: parts for folder, parts in tree.items() if parts}
     trees: dict[str, Tree] = defaultdict(dict)
     for folder, parts in placed.items():
@@ -79,7 +96,7 @@ def _by_split(tree: Tree) -> dict[str, Tree]:
             trees[split][folder] = parts[1:]
     # Beside bus/ and car/, a train/ that holds images and no classes is a class itself.
     only_splits = sum(map(len, trees.values())) == len(placed)
-    if only_splits or any(len(set(inner.values()) - {()}) > 1 for inner in trees.values()):
+    if only_splits or len(trees) > 1 or any(len(set(inner.values()) - {()}) > 1 for inner in trees.values()):
         return {split: _unwrapped(inner, split) for split, inner in trees.items()}
     if not all(len(parts) > 1 and split_name(parts[-1]) for parts in placed.values()):
         return {"train": placed}

@@ -77,7 +77,8 @@ def _refuse_rivals(files: list[str], listing: Listing) -> None:
     for rivals in places.values():
         if len(rivals) > 1:
             raise InputError(
-                f"{listing.root} holds several label tables ({some_of(rivals)}). Name one in place of the folder."
+                f"{listing.root} holds several label tables ({some_of(rivals)}). "
+                "Name one in place of the folder."
             )
 
 

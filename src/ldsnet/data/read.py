@@ -133,10 +133,10 @@ def _read_classes(listing: Listing, options: ReadOptions, need_images: bool) -> 
     locator = Locator(listing, options, need_images)
     if files := lists.known_lists(listing):
         return lists.read_lists(files, locator), len(files)
-    folders = read_class_folders(listing)
     files = [path for path in listing.others if path.lower().endswith(".parquet")]
     if files := [file for file in files if parquet.holds_images(listing.root / file)]:
         return parquet.read_parquet(listing.root, files, options), len(files)
+    folders = read_class_folders(listing)
     if not folders.splits and (dataset := cifar.read_downloaded_cifar(listing)):
         return dataset, len(listing.others)
     if files := labelled.table_files(listing):
@@ -152,7 +152,8 @@ def _read_classes(listing: Listing, options: ReadOptions, need_images: bool) -> 
         _refuse_with_advice(listing.root / other, f"{listing.root} has no labelled images, and ")
     if listing.images:
         raise InputError(
-            f"{listing.root} holds images but no labels. Put them in a folder for each class, or add a label table."
+            f"{listing.root} holds images but no labels. "
+            "Put them in a folder for each class, or add a label table."
         )
     raise InputError(
         f"{listing.root} holds no images. Name a folder that has a folder of images for each class."

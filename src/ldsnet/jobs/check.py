@@ -15,7 +15,7 @@ from ldsnet.data.sweep import sweep
 def check(data: str | os.PathLike[str], **options: str | None) -> dict[str, Any]:
     """What training would read, as JSON. The options are ReadOptions' fields.
 
-    Images that cannot be read are listed as problems and not counted. Data that cannot be trained on is refused.
+    Unreadable images are listed as problems and not counted. Data that cannot be trained on is refused.
     """
     dataset = read(data, ReadOptions(**options))
     samples = [sample for part in dataset.splits.values() for sample in part]
