@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ldsnet.data.boxes import mot
+from ldsnet.data.read import read as read_any
 
 CLASSES = ("cat", "NA", "007", "no", "R&D, <1>", "犬", "hot dog")
 
@@ -161,3 +162,12 @@ def test_mot17_labels(real_data):
     assert sum(kind == 1 for _, kind, _ in rows) == 112_297
     assert sum(len(one.boxes.labels) for one in samples) == len(rows)
     assert sum((~one.boxes.ignored).sum() for one in samples) == 66_393
+
+
+def test_a_class_is_its_name_in_every_split(tmp_path):
+    files = {
+        "train/a.xml": voc(CAT, ("café", 1, 1, 9, 9)),
+        "val/a.xml": voc(("Cat", 1, 1, 9, 9), ("cafe\u0301", 1, 1, 9, 9)),
+    }
+    data = read_any(write(tmp_path, files | {"train/a.jpg": SIZE, "val/a.jpg": SIZE}))
+    assert (data.classes, data.splits["val"][0].boxes.labels) == (["café", "cat"], ("cat", "café"))

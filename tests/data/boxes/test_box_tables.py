@@ -39,7 +39,7 @@ def test_boxes_alone_are_one_class(tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("image,label,x1,y1,x2,y2\na.jpg,cat,1,2,3,4\na.jpg,cat,1,2,,4", "line 3.*only numbers"),
+        ("image,label,x1,y1,x2,y2\na.jpg,cat,1,2,3,4\na.jpg,cat,1,2,,4", "line 3.*should be a number"),
         ("image,label,x1,y1,x2,y2\na.jpg,,1,2,3,4", "line 2 has a box with no label"),
         ('image,label,x1,y1,x2,y2\na.jpg,cat,1,2,"1,300",4', "line 2 has 1,300"),
         ("image,label,x,y,w,h\na.jpg,cat,.5,.5,.1,.1", "a centre or a corner"),
@@ -50,3 +50,16 @@ def test_boxes_alone_are_one_class(tmp_path):
 def test_faulty_or_ambiguous_tables_are_refused(tmp_path, text, words):
     with pytest.raises(InputError, match=f"b.csv.*{words}"):
         read(write(tmp_path, {"b.csv": text, "a.jpg": SIZE}))
+
+
+@pytest.mark.parametrize("cells", ["1,090;20.5", "1.090;20,5", "1,090.0;20.5", "1\u00a0090;20,5"])
+def test_thousands_are_told_from_decimals_by_the_other_cells(tmp_path, cells):
+    write(tmp_path, {"b.csv": f"image;label;x1;y1;x2;y2\na.jpg;cat;1;2;{cells}", "a.jpg": (2000, 50)})
+    assert contents(read(tmp_path)) == {"train": {"a.jpg": [("cat", 1, 2, 1090, 20.5)]}}
+
+
+def test_a_path_that_exists_outranks_a_namesake(tmp_path):
+    write(
+        tmp_path, {"set/b.csv": "image,x,y,w,h\n../far/a.jpg,1,2,3,4", "set/a.jpg": SIZE, "far/a.jpg": SIZE}
+    )
+    assert read(tmp_path / "set").splits["train"][0].source == str(tmp_path / "far/a.jpg")

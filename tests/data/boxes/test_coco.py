@@ -73,7 +73,7 @@ def test_images_far_away_need_the_option(tmp_path):
         ("categories", {"id": 1}, r"categories\[1\] gives dog the id 1"),
         ("annotations", {"category_id": 3}, r"annotations\[1\] has the category_id 3"),
         ("annotations", {"bbox": [1, 2, 3]}, r"annotations\[1\].*x, y, width, height"),
-        ("annotations", {"bbox": [1, 2, 3, None]}, r"annotations\[1\].*only numbers"),
+        ("annotations", {"bbox": [1, 2, 3, None]}, r"annotations\[1\].*should be a number"),
         ("annotations", {"image_id": None}, r'annotations\[1\] has no "image_id"'),
     ],
 )

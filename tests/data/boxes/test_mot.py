@@ -45,7 +45,18 @@ def test_frames_in_another_folder(tmp_path):
     assert names(read(tmp_path / "labels", images=str(tmp_path / "shots"))) == {"train": ["video/img1/1.jpg"]}
 
 
-@pytest.mark.parametrize("row", ["1,1,5,5", "1,1,5,x,5,5,1,1,1", "1.5,1,5,5,5,5,1,1,1", "1,1,5,5,5,5,1,40,1"])
+@pytest.mark.parametrize(
+    "row",
+    ["1,1,5,5", "1,1,5,5,5,5,5,1,1,1", "1,1,5,x,5,5,1,1,1", "1.5,1,5,5,5,5,1,1,1", "1,1,5,5,5,5,1,40,1"],
+)
 def test_a_malformed_row_is_named_with_its_line(tmp_path, row):
     with pytest.raises(InputError, match="gt.txt, line 2"):
         read(write(tmp_path, sequence("video", mot_row(1, CAT) + row)))
+
+
+@pytest.mark.parametrize(
+    "text", ["frame;id\r\n1;1;11,0;6;20;20;1;1;0,9;\r\n", "1 1 11 6 20 20", "1, 1, 11, 6, 20, 20, 1, -1, -1"]
+)
+def test_other_spellings_of_a_row(tmp_path, text):
+    [sample] = read(write(tmp_path, sequence("video", text, frames=1))).splits["train"]
+    assert (objects(sample), sample.boxes.ignored.tolist()) == ([("pedestrian", *CAT[1:])], [False])

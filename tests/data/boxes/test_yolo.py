@@ -87,7 +87,7 @@ def test_polygons_keypoints_and_other_spellings(tmp_path, row, settings):
         ("a.txt", yolo(CAT) + "\n0 .5 .5 .1", "a.txt, line 3 has 4 values"),
         ("a.txt", yolo(CAT) + "0 .5 .5 .1 .1 .9", "a.txt, line 2 has 6 values"),
         ("a.txt", yolo(CAT) + "0 50 20 10 10", "a.txt, line 2.*pixels"),
-        ("a.txt", yolo(CAT) + "cat .5 .5 .1 .1", "a.txt, line 2.*only numbers"),
+        ("a.txt", yolo(CAT) + "cat .5 .5 .1 .1", "a.txt, line 2.*should be a number"),
         ("classes.txt", "cat\n\ndog", "classes.txt, line 2 is blank"),
         ("data.yaml", "nc: 2\nnames: [cat]]", "data.yaml, line 2 is not valid YAML"),
         ("data.yaml", "nc: 3\nnames: [cat, dog]", "data.yaml has nc: 3 but 2 names"),

@@ -21,7 +21,8 @@ from ldsnet.data.samples import Problem
 from ldsnet.data.text import class_name
 from ldsnet.errors import InputError
 
-_KEYS = [re.compile(rf'"{key}"\s*:') for key in ("images", "annotations", "categories", "file_name", "bbox")]
+_KEYS = [re.compile(rf'"{key}"\s*:') for key in ("images", "annotations", "file_name", "image_id", "bbox")]
+_CATEGORIES = re.compile(r'"categories"\s*:\s*\[\s*\{')
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
 
 
@@ -58,16 +59,15 @@ def _candidates(place: Place) -> list[str]:
     return [
         file
         for file in files
-        if without_suffix(file) not in stems
+        if without_suffix(file) not in stems  # one image's own file, as LabelMe writes them
         and not posixpath.basename(file).lower().startswith(_OTHER_TASKS)
         and _opens_like_coco(opening(place.full(file), 1 << 16))
     ]
 
 
 def _opens_like_coco(text: str) -> bool:
-    return text.lstrip().startswith("{") and sum(bool(key.search(text)) for key in _KEYS) >= 2 - (
-        '"categories"' in text
-    )
+    # Only the opening is seen, and the list that comes first may fill it.
+    return _CATEGORIES.search(text) is not None or sum(bool(key.search(text)) for key in _KEYS) >= 2
 
 
 def _has_lists(document: Any) -> bool:

@@ -69,6 +69,10 @@ def attach_images(entries: list[Entry], file: str, place: Place) -> None:
         for entry, image in zip(some, images, strict=True):
             entry.image = image
     for entry in entries:
+        if not place.image_root and (entry.reference.startswith("../") or os.path.isabs(entry.reference)):
+            # A path that exists outranks a namesake nearby.
+            written = os.path.normpath(os.path.join(place.root, folder, entry.reference))
+            entry.image = written if os.path.isfile(written) else entry.image
         # A file that the user names is all the data, whatever it is called.
         entry.split = entry.split or (None if place.named_file else named)
         if not entry.image and entry.split and not split_of_path(entry.reference):

@@ -18,7 +18,6 @@ _CLASS_COUNT = 13  # 1 is the pedestrians; the others are there only to be ignor
 _DISTRACTORS = (2, 7, 8, 12)  # person on a vehicle, static person, distractor, reflection
 _DETECTORS = ("-FRCNN", "-SDP", "-DPM")  # MOT17 ships each video once for each of its public detectors
 _MOST_FRAMES = 2_000_000  # in a video: 18 hours. Labels alone make a sample of every frame up to the last.
-_SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 _ROW = re.compile(r"(?:^|[\r\n])\W*\d+(\.0*)?([,;\s\"]+-?[\d.]+){5}")
 
 
@@ -64,23 +63,29 @@ def once_a_video(files: Iterable[Path]) -> dict[str, Path]:
 
 def rows(path: Path, least: int, columns: str) -> Iterator[tuple[str, int, Corners, list[float]]]:
     """Each row's place for messages, frame, 0-based corners and remaining numbers."""
-    for count, (line, text) in enumerate(numbered_lines(path)):
-        if count == 0 and text.strip('"').lower().startswith("frame"):
+    usual = 0
+    for line, text in numbered_lines(path):
+        cells = _cells(text)
+        if not cells or (not usual and cells[0].lower().startswith("frame")):
             continue
-        where = f"{path}, line {line}"
-        cells = text.split(",") if text.count(",") >= 5 and ";" not in text else _SEPARATOR.split(text)
-        while cells and not cells[-1].strip():
-            cells.pop()
-        if not cells:
-            continue
+        where, usual = f"{path}, line {line}", usual or len(cells)
         if not least <= len(cells) <= 10:
-            raise InputError(f"{where} has {len(cells)} values where MOT has {columns}. Correct it.")
-        frame, _, x, y, width, height, *rest = numbers([cell.strip(' "') for cell in cells], where)
+            raise InputError(f"{where} is not a MOT row of {columns}. Correct it.")
+        if len(cells) != usual:  # the count decides what the last values mean
+            raise InputError(f"{where} has {len(cells)} values, and the rows above have {usual}. Correct it.")
+        frame, _, x, y, width, height, *rest = numbers(cells, where)
         if not 0 <= frame <= _MOST_FRAMES:
             raise InputError(
                 f"{where} has the frame {frame:g}. Number the frames from 1 to {_MOST_FRAMES:,}."
             )
         yield where, whole_number(frame, "frame", where), from_corner(x - 1, y - 1, width, height), rest
+
+
+def _cells(text: str) -> list[str]:
+    text = text.replace('"', "").rstrip(",; \t")
+    if ";" in text or text.count("\t") > text.count(","):  # a comma is then a decimal mark
+        return re.split(r"[;\t]", text.replace(",", "."))
+    return text.split(",") if "," in text else text.split()
 
 
 def _boxes_by_frame(path: Path, own_names: list[str]) -> dict[int, list[Box]]:

@@ -35,13 +35,14 @@ def numbered_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
 
 
 def numbers(values: Sequence[Any], where: str) -> list[float]:
-    try:
-        return list(map(float, values))
-    except (TypeError, ValueError, OverflowError):
-        shown = ", ".join(repr(value) for value in values[:9])
-        raise InputError(
-            f"{where} has {shown[:120]} where there should be only numbers. Correct it."
-        ) from None
+    parsed = []
+    for value in values:
+        try:
+            parsed.append(float(value))
+        except (TypeError, ValueError, OverflowError):
+            shown = "nothing" if value in (None, "") else repr(value)[:60]
+            raise InputError(f"{where} has {shown} where there should be a number. Correct it.") from None
+    return parsed
 
 
 def whole_number(value: float, what: str, where: str) -> int:

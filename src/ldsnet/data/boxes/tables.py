@@ -63,7 +63,7 @@ def read_box_tables(place: Place) -> Labels | None:
     files = [file for file in place.files(*suffixes) if _holds_truth(place.full(file), place)]
     if not files:
         return None
-    labels = Labels("table of boxes")
+    labels = Labels("CSV")
     for file in without_overall_files(files, labels):
         options = place.options
         table = read_box_table(place.full(file), options.image_column, options.label_column)
@@ -116,20 +116,34 @@ def corners_by_row(table: Table) -> tuple[Layout, list[Corners | None]]:
 def numbers_by_row(table: Table, columns: list[int]) -> list[list[float]]:
     """These columns' numbers in each row, or none where all the cells are empty."""
     rows = [[row[column] for column in columns] for row in table.rows]
-    commas = [
-        (line, cell) for line, row in zip(table.lines, rows, strict=True) for cell in row if "," in cell
-    ]
-    if commas and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for _, cell in commas):
-        raise InputError(
-            f"{table.path}, line {commas[0][0]} has {commas[0][1]}, where the comma may mark decimals or "
-            "thousands. Write numbers as 1234.5."
-        )
+    marks = _number_marks(table, rows)
     return [
-        numbers([cell.replace(",", ".") for cell in row], f"{table.path}, line {line}")
+        numbers([cell.translate(marks) for cell in row], f"{table.path}, line {line}")
         if any(cell.lower() not in ("", "na", "nan", "null", "none") for cell in row)
         else []
         for line, row in zip(table.lines, rows, strict=True)
     ]
+
+
+def _number_marks(table: Table, rows: list[list[str]]) -> dict[int, str]:
+    """The translation to plain numbers, by whether the table's decimal mark is a point or a comma."""
+    spaces = {ord("\N{NO-BREAK SPACE}"): "", ord("\N{NARROW NO-BREAK SPACE}"): ""}
+    cells = [(line, cell) for line, row in zip(table.lines, rows, strict=True) for cell in row]
+    commas = [(line, cell) for line, cell in cells if "," in cell]
+    if not commas:
+        return spaces
+    # 1,234 alone could be either, so only the other cells tell.
+    marks = {
+        cell[max(cell.rfind(","), cell.rfind("."))]
+        for _, cell in cells
+        if ("," in cell or "." in cell) and not re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell)
+    }
+    if len(marks) != 1:
+        raise InputError(
+            f"{table.path}, line {commas[0][0]} has {commas[0][1]}, where the comma may mark decimals or "
+            "thousands. Write numbers as 1234.5."
+        )
+    return spaces | ({ord("."): "", ord(","): "."} if marks == {","} else {ord(","): ""})
 
 
 def _entries(table: Table, file: str, place: Place) -> list[Entry]:

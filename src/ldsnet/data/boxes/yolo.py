@@ -31,6 +31,8 @@ def read_yolo(place: Place) -> Labels | None:
     settings = read_settings(place, candidates)
     if settings.root and not any(one and one.is_relative_to(place.root) for _, _, one in settings.splits):
         # The YAML file lies apart from its data.
+        if len(settings.root.parts) == 1:
+            raise InputError(f"The splits in {settings.file} share no folder. Move or link them into one.")
         place = Place(settings.root, find_files(settings.root), place.options, place.need_images)
         files = _label_files(place, trust_folders=True)
     if not files:
