@@ -71,6 +71,8 @@ def test_forms_give_the_clean_result(table, form):
         ("file,label,split\n007,a,train\n007,a,test\n", "both the train and the test split"),
         ("file,label\nx.jpg,a\n", "None of the labelled images.*--images"),
         ("file,label\n", "no rows"),
+        ("file,width\n007,3\n7,4\n", "no column that looks like the label"),
+        ("file,label\n007,\n7,\n", "no labelled images.*line 2 has no label"),
         ("\n", "is empty"),
     ],
 )
@@ -134,6 +136,8 @@ def test_a_table_outranks_folders_and_a_class_called_train_is_no_split(tmp_path)
 
 def test_spellings_merge_except_for_single_letters(table):
     assert read(table("file,label\n007,Cat\n7,cat\n")).classes == ["Cat"]
+    assert read(table("file,label\n007,3\n7,3.0\n")).classes == ["3"]
+    assert read(table("file,label\n007,big cat\n7,big\u00a0cat\n")).classes == ["big cat"]
     assert read(table("file,label\n007,A\n7,a\n")).classes == ["A", "a"]
 
 

@@ -1,5 +1,6 @@
 """A class is its name: one spelling for it across the splits, and counts of it in each."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -85,9 +86,14 @@ def _spellings(counts: list[Counter[str]], declared: list[str]) -> dict[str, str
     spelling = {}
     for raw in [name for count in counts for name, _ in count.most_common()] + declared:
         name = class_name(raw)
-        key = name if has_cased_letters and len(name) == 1 else folded(name)
+        key = name if has_cased_letters and len(name) == 1 else _key(name)
         spelling[raw] = chosen.setdefault(key, name)
     return spelling
+
+
+def _key(name: str) -> str:
+    """What one class's spellings share. pandas writes 3 as 3.0 in any column that has a gap."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(folded(name).split()))
 
 
 def _respelled(sample: Sample, spelling: dict[str, str]) -> Sample:

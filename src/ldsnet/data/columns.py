@@ -19,6 +19,35 @@ SUBJECT_NAMES = ("species", "breed", "diagnosis", "tag", "tags")  # labels, unle
 SPLIT_NAMES = ("split", "set", "subset", "data set", "partition", "phase", "usage", "is valid")
 KNOWN_NAMES = (*IMAGE_NAMES, *ID_NAMES, *LABEL_NAMES, *SUBJECT_NAMES, *SPLIT_NAMES)
 
+_NOT_LABELS = (
+    *IMAGE_NAMES,
+    *(
+        "id",
+        "image id",
+        "index",
+        "width",
+        "height",
+        "size",
+        "note",
+        "notes",
+        "comment",
+        "comments",
+        "caption",
+    ),
+    *(
+        "description",
+        "text",
+        "date",
+        "time",
+        "timestamp",
+        "url",
+        "source",
+        "author",
+        "license",
+        "fold",
+        "mask",
+    ),
+)
 _PROBED_ROWS = 40
 _IS_VALID = {"true": "val", "1": "val", "false": "train", "0": "train"}  # fastai's column
 
@@ -47,7 +76,8 @@ def image_column(table: Table, named: str | None, find: Callable[[str], object])
 def label_column(table: Table, named: str | None, free: list[int]) -> int:
     """The column of labels, of those still `free`. Of a name and a number for each class, the name."""
     if named is None:
-        found = table.matching(LABEL_NAMES) or table.matching(SUBJECT_NAMES) or free[: len(free) == 1]
+        only = [index for index in free if len(free) == 1 and index not in table.matching(_NOT_LABELS)]
+        found = table.matching(LABEL_NAMES) or table.matching(SUBJECT_NAMES) or only
         if len(found) > 1 and _say_the_same(table, found):
             return max(found, key=lambda index: not all(row[index].isdigit() for row in table.rows))
         if found:

@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,25 +34,9 @@ class Locator:
     def __init__(self, labels: Listing, options: ReadOptions, need_images: bool) -> None:
         self.labels = labels
         self.need_images = need_images
+        self.listing = _image_listing(labels, options.images)
         self._named = options.images
-
-    @cached_property
-    def listing(self) -> Listing:
-        root = self.labels.root
-        if self._named is not None:
-            for folder in (Path(self._named).expanduser(), root / self._named):
-                if folder.is_dir():
-                    return find_files(folder)
-            raise InputError(f"--images names {self._named}, which is not a folder.")
-        if not self.labels.images:
-            for name in (*IMAGE_FOLDERS, "Images", "JPEGImages", "SUN397"):
-                if (beside := root.resolve().parent / name).is_dir():
-                    return find_files(beside)
-        return self.labels
-
-    @cached_property
-    def _index(self) -> ImageIndex:
-        return ImageIndex(self.listing)
+        self._index = ImageIndex(self.listing)
 
     def find(self, reference: str, file: str, split: str | None) -> tuple[str, str] | None:
         """The name and source of the image that a label file refers to."""
@@ -68,6 +52,19 @@ class Locator:
         else:
             name = self._index.find(reference, split)
         return (name, self.listing.prefix + name) if name else None
+
+
+def _image_listing(labels: Listing, named: str | None) -> Listing:
+    if named is not None:
+        for folder in (Path(named).expanduser(), labels.root / named):
+            if folder.is_dir():
+                return find_files(folder)
+        raise InputError(f"--images names {named}, which is not a folder.")
+    if not labels.images:
+        for name in (*IMAGE_FOLDERS, "Images", "JPEGImages", "SUN397"):
+            if (beside := labels.root.resolve().parent / name).is_dir():
+                return find_files(beside)
+    return labels
 
 
 def dataset_of(entries: Iterable[Entry], locator: Locator, format: str) -> Dataset:
@@ -86,7 +83,7 @@ def dataset_of(entries: Iterable[Entry], locator: Locator, format: str) -> Datas
             problems.append(Problem("images with no label", name, f"left out: {entry.place} has no label"))
         else:
             kept[name] = _agreed(kept[name][0], entry) if name in kept else entry, source
-    if not kept and problems:
+    if not mentioned and problems:
         first = problems[0]
         raise InputError(
             f"None of the labelled images was found in {locator.listing.root} "
@@ -96,18 +93,18 @@ def dataset_of(entries: Iterable[Entry], locator: Locator, format: str) -> Datas
     has_splits = any(entry.split for entry, _ in kept.values())
     for name in sorted(kept):
         entry, source = kept[name]
-        split = entry.split or _split_of_image(name, entry.label)
+        split = entry.split or _split_of_folder(name.rpartition("/")[0], entry.label)
         if split is None and has_splits:
             problems.append(Problem("image with no split", name, "read as a training image"))
         splits[split or "train"].append(Sample(name, source, entry.label))
     return classification(format, splits, problems + _unmentioned(locator.listing, mentioned))
 
 
-def _split_of_image(name: str, label: str) -> str | None:
+@lru_cache(maxsize=65_536)
+def _split_of_folder(folder: str, label: str) -> str | None:
     """The split that an image's folder names, unless that is the folder of its class, such as train."""
-    folders, _, file = name.rpartition("/")
-    outer, _, inner = folders.rpartition("/")
-    return split_of_path(f"{outer}/{file}" if folded(inner) == folded(label) else name)
+    outer, _, inner = folder.rpartition("/")
+    return split_of_path(f"{outer if folded(inner) == folded(label) else folder}/")
 
 
 def _agreed(first: Entry, second: Entry) -> Entry:

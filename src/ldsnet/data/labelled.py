@@ -11,6 +11,7 @@ from ldsnet.data.samples import Dataset, Problem, ReadOptions
 from ldsnet.data.table import TABLE_SUFFIXES, Table, read_table
 from ldsnet.data.text import folded, some_of
 from ldsnet.errors import InputError
+from ldsnet.spreadsheet import plain
 
 _RESULTS = re.compile(r"submission|prediction|(?<![a-z])preds?(?![a-z])", re.IGNORECASE)
 _LABELS = re.compile(r"label|annotation|truth", re.IGNORECASE)
@@ -98,7 +99,6 @@ def _entries(table: Table, file: str, locator: Locator, options: ReadOptions) ->
 
     if not table.rows:
         raise InputError(f"{table.path} has no rows below its header.")
-    locator.listing  # noqa: B018  a wrong --images must not be swallowed by `find`
     image = columns.image_column(table, options.image_column, find)
     if table.has_header and not table.matching(columns.KNOWN_NAMES) and find(table.columns[image]):
         table = table.with_header_as_row()
@@ -118,7 +118,7 @@ def _entries(table: Table, file: str, locator: Locator, options: ReadOptions) ->
         named = None
         if split is not None and label:
             named = columns.split_of_cell(row[split], table.columns[split], f"{table.path}, line {line}")
-        entries.append(Entry(file, line, row[image], label, named or file_split))
+        entries.append(Entry(file, line, plain(row[image]), plain(label), named or file_split))
     _refuse_several_labels(entries)
     return entries
 

@@ -44,14 +44,14 @@ def read(
     else:
         dataset = _read_name(os.fspath(data))
     if not dataset.splits:
-        raise InputError(f"{path} has no labelled images{_first_problem(dataset)}.")
+        raise InputError(f"{path} has no labelled images{_first_loss(dataset)}.")
     return unified(dataset)
 
 
 def require_trainable(dataset: Dataset) -> None:
     """Refuse a data set that can be evaluated on at most."""
     if not dataset.splits:
-        raise InputError(f"None of the images can be used{_first_problem(dataset)}.")
+        raise InputError(f"None of the images can be used{_first_loss(dataset)}.")
     if "train" not in dataset.splits:
         raise InputError(
             f"The data has no training images, only the {' and '.join(dataset.splits)} split. "
@@ -59,18 +59,21 @@ def require_trainable(dataset: Dataset) -> None:
         )
     classes = list(class_counts(dataset.splits["train"]))
     if dataset.task == "detect" and not classes:
-        raise InputError(f"The training images have no boxes{_first_problem(dataset)}. Label at least one.")
+        raise InputError(f"The training images have no boxes{_first_loss(dataset)}. Label at least one.")
     if dataset.task == "classify" and len(classes) < 2:
         raise InputError(
-            f"The training images are all of one class, {classes[0]}{_first_problem(dataset)}. "
+            f"The training images are all of one class, {classes[0]}{_first_loss(dataset)}. "
             "A classifier needs two or more: give each its own folder or label."
         )
 
 
-def _first_problem(dataset: Dataset) -> str:
-    if not dataset.problems:
+def _first_loss(dataset: Dataset) -> str:
+    """The first problem that cost images, in brackets, to explain why too few are left."""
+    kinds = ("unreadable image", "missing file", "images with no label")
+    losses = [problem for kind in kinds for problem in dataset.problems if problem.kind == kind]
+    if not losses:
         return ""
-    kind, file, detail = dataset.problems[-1]
+    kind, file, detail = losses[0]
     return f" ({kind}: {file}, {detail})" if detail else f" ({kind}: {file})"
 
 
@@ -93,12 +96,12 @@ def _read_file(path: Path, options: ReadOptions, need_images: bool) -> Dataset:
         raise InputError(f"{path} is one image. Name a folder of labelled images, or a label file.")
     _refuse_with_advice(path)
     listing = find_files(path.parent)
-    locator = Locator(listing, options, need_images)
-    dataset = read_kaggle_imagenet(listing) if path.name == SOLUTION else None
     if files := lists.known_lists(listing, path.name):
-        dataset = lists.read_lists(files, locator)
+        return lists.read_lists(files, Locator(listing, options, need_images))
+    dataset = read_kaggle_imagenet(listing) if path.name == SOLUTION else None
     if dataset := dataset or read_boxes(path, listing, options, need_images):
         return dataset
+    locator = Locator(listing, options, need_images)
     if suffix == ".txt" and lists.is_image_list(path):
         return lists.read_lists([path.name], locator)
     if suffix in (*TABLE_SUFFIXES, ".txt"):
@@ -130,9 +133,8 @@ def _repeated(listing: Listing) -> list[Problem]:
 
 def _read_classes(listing: Listing, options: ReadOptions, need_images: bool) -> tuple[Dataset, int]:
     """The folder's images to classify, and the number of files that gave their labels."""
-    locator = Locator(listing, options, need_images)
     if files := lists.known_lists(listing):
-        return lists.read_lists(files, locator), len(files)
+        return lists.read_lists(files, Locator(listing, options, need_images)), len(files)
     files = [path for path in listing.others if path.lower().endswith(".parquet")]
     if files := [file for file in files if parquet.holds_images(listing.root / file)]:
         return parquet.read_parquet(listing.root, files, options), len(files)
@@ -140,7 +142,7 @@ def _read_classes(listing: Listing, options: ReadOptions, need_images: bool) -> 
     if not folders.splits and (dataset := cifar.read_downloaded_cifar(listing)):
         return dataset, len(listing.others)
     if files := labelled.table_files(listing):
-        dataset = _tables_or_folders(files, folders, locator, options)
+        dataset = _tables_or_folders(files, folders, Locator(listing, options, need_images), options)
         return dataset, len(files) - sum(problem.kind == "table passed over" for problem in dataset.problems)
     if options != _NO_OPTIONS:
         raise InputError(
