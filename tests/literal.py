@@ -13,24 +13,24 @@ def patches_of(x, n, stride):
     return F.pad(x, [n // 2] * 4).unfold(2, n, stride).unfold(3, n, stride).permute(0, 2, 3, 1, 4, 5)
 
 
-def estimated_transitions(patches, exact):
-    """Equations 7 to 9: (batch, out height, out width, n, n). Singular patches need one of two remedies."""
+def estimated_transitions(patches, pseudo_inverse):
+    """Equations 7 to 9: (batch, out height, out width, n, n). Singular patches need a ridge, or else pinv."""
     unfolded = patches.detach().transpose(3, 4).flatten(4)
     first, second = unfolded[..., :-1], unfolded[..., 1:]
-    if exact:
-        return second @ torch.linalg.pinv(first, rtol=1e-10)
+    if pseudo_inverse:
+        return second @ torch.linalg.pinv(first, rtol=1e-6)
     gram = first @ first.mT
-    ridge = 1e-6 * gram.diagonal(dim1=-2, dim2=-1).mean(-1)[..., None, None] + 1e-12
+    ridge = 1e-6 * gram.diagonal(dim1=-2, dim2=-1).mean(-1)[..., None, None]
     identity = torch.eye(gram.shape[-1], device=gram.device)
-    return torch.linalg.solve(gram + ridge * identity, first @ second.mT).mT
+    return torch.linalg.solve(gram + ridge.clamp_min(1e-12) * identity, first @ second.mT).mT
 
 
-def lds(x, weight, transition=None, stride=1, bias=None, exact=True):
+def lds(x, weight, transition=None, stride=1, bias=None, pseudo_inverse=False):
     """Equations 5 and 6. transition: (n, n) for 1a, (channels, n, n) for 1b, None for variant 2."""
     n = weight.shape[-1]
     patches = patches_of(x, n, stride)
     if transition is None:
-        moved = torch.einsum("byxik,byxckj->bcyixj", estimated_transitions(patches, exact), patches)
+        moved = torch.einsum("byxik,byxckj->bcyixj", estimated_transitions(patches, pseudo_inverse), patches)
     else:
         moved = torch.einsum("cik,byxckj->bcyixj", transition.expand(x.shape[1], n, n), patches)
     volume = moved.flatten(4, 5).flatten(2, 3)
@@ -44,7 +44,7 @@ class Module(nn.Conv2d):
         self.transition = None if variant == "2" else nn.Parameter(torch.randn(shape) / 3**0.5)
 
     def forward(self, x):
-        return lds(x, self.weight, self.transition, self.stride[0], exact=False)
+        return lds(x, self.weight, self.transition, self.stride[0])
 
 
 def spatial(kind, in_channels, out_channels, stride):

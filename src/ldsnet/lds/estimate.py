@@ -8,10 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ldsnet.lds.eager import is_eager_on_cpu
+
 Matrix = list[list[Tensor]]
 
-# Flat regions make X₁X₁ᵀ singular. This share of its mean diagonal stays close to the pseudo-inverse,
-# and is still above float32's rounding. The floor is for patches of zeros.
+# Flat regions make X₁X₁ᵀ singular, so this share of its mean diagonal is added to it: about the least
+# that outweighs float32's rounding. The floor is for patches of zeros.
 RIDGE = 1e-6
 RIDGE_FLOOR = 1e-12
 
@@ -21,41 +23,63 @@ def patch_transitions(x: Tensor, size: int, stride: int) -> Tensor:
 
     x: (batch, channels, height, width). The result: (size, size, batch, out height, out width).
     """
-    padded = F.pad(x.to(torch.promote_types(x.dtype, torch.float32)).contiguous(), [size // 2] * 4)
-    gram, cross = _moments(padded, size, stride)
+    batch, _, height, width = x.shape
+    # With each channel's padded images laid end to end, a shift is an offset and every map is one
+    # contiguous run. The blank images at both ends keep all offsets in range.
+    padded = F.pad(x.transpose(0, 1), [size // 2] * 4 + [1, 2])
+    rows, columns = padded.shape[2:]
+    flat = padded.flatten(1).to(_working_type(x))
+    gram, cross = _moments(flat, size, columns, start=rows * columns, count=batch * rows * columns)
     lower, pivots = _ldl(gram)
-    return torch.stack([torch.stack(_solved(lower, pivots, row)) for row in cross])
+    entries = [entry.view(batch, rows, columns) for row in cross for entry in _solved(lower, pivots, row)]
+    kept = torch.stack([entry[:, :height:stride, :width:stride] for entry in entries])
+    return kept.view(size, size, *kept.shape[1:]).to(torch.promote_types(x.dtype, torch.float32))
 
 
-def _moments(x: Tensor, n: int, stride: int) -> tuple[Matrix, Matrix]:
-    """The lower triangle of X₁X₁ᵀ, and X₂X₁ᵀ, from a padded x."""
-    height, width = x.shape[2] - n + 1, x.shape[3] - n + 1
+def _working_type(x: Tensor) -> torch.dtype:
+    # A picture's own few channels give the worst-conditioned patches, and cost little in float64.
+    is_picture = not torch.jit.is_tracing() and x.shape[1] <= 4 and x.device.type in ("cpu", "cuda")
+    return torch.float64 if is_picture or x.dtype == torch.float64 else torch.float32
 
-    def products(first: Tensor, second: Tensor, gap: int) -> Tensor:
-        """Channel sums of each row of `first` times the row `gap` above it in `second`."""
-        rows = x.shape[2] - abs(gap)
-        return (first.narrow(2, max(gap, 0), rows) * second.narrow(2, max(-gap, 0), rows)).sum(1)
+
+def _moments(x: Tensor, n: int, row: int, start: int, count: int) -> tuple[Matrix, Matrix]:
+    """The lower triangle of X₁X₁ᵀ, and X₂X₁ᵀ, for the `count` patches whose corners begin at `start`.
+
+    x: (channels, positions), in which the position below another is `row` further on.
+    """
+    length = count + (n - 1) * (row + 1)
+
+    def dots(first: Tensor, second: Tensor, gaps: range, left: int = 0, right: int = 0) -> list[Tensor]:
+        below = first[:, start + gaps[0] * row + left :]
+        return _channel_dots(below, second[:, start + right : start + right + length], row, len(gaps))
 
     def over_columns(inner: Tensor, last: Tensor) -> Tensor:
-        return sum((inner[..., j : j + width : stride] for j in range(n - 1)), last[..., ::stride])
+        kept = length - (n - 1)
+        return sum((inner[j : j + kept] for j in range(n - 1)), last[:kept])
 
     # An entry depends on its two rows only through their gap and a shift, so patches share these maps.
-    gram, cross = {}, {}
-    for gap in range(n):
-        head = products(x[:, :-1], x[:, :-1], gap)
-        gram[gap] = over_columns(head + products(x[:, -1:], x[:, -1:], gap), head[..., n - 1 :])
-    for gap in range(1 - n, n):
-        # A channel's last column is followed by the next channel's first.
-        wrapped = products(x[:, 1:, :, :width], x[:, :-1, :, n - 1 :], gap)
-        cross[gap] = over_columns(products(x[..., 1:], x[..., :-1], gap), wrapped)
-
-    def entry(maps: dict[int, Tensor], i: int, k: int) -> Tensor:
-        return maps[i - k][:, min(i, k) : min(i, k) + height : stride]
-
+    down, both_ways = range(n), range(1 - n, n)
+    heads, tails = dots(x[:-1], x[:-1], down), dots(x[-1:], x[-1:], down)
+    gram = [over_columns(head + tail, head[n - 1 :]) for head, tail in zip(heads, tails, strict=True)]
+    # A channel's last column is followed by the next channel's first.
+    within, across = dots(x, x, both_ways, left=1), dots(x[1:], x[:-1], both_ways, right=n - 1)
+    cross = [over_columns(inner, last) for inner, last in zip(within, across, strict=True)]
     return (
-        [[entry(gram, i, k) for k in range(i + 1)] for i in range(n)],
-        [[entry(cross, i, k) for k in range(n)] for i in range(n)],
+        [[gram[i - k][k * row : k * row + count] for k in range(i + 1)] for i in range(n)],
+        [[cross[i - k + n - 1][k * row : k * row + count] for k in range(n)] for i in range(n)],
     )
+
+
+def _channel_dots(first: Tensor, second: Tensor, step: int, shifts: int) -> list[Tensor]:
+    """Σ_c first[c, p + s·step] second[c, p] at every position p of `second`, for each s below `shifts`."""
+    length = second.shape[1]
+    if not is_eager_on_cpu(first):
+        return [(first[:, s * step : s * step + length] * second).sum(0) for s in range(shifts)]
+    # Adding one channel at a time stays in the cache, which the whole product would not.
+    totals = first.new_zeros(shifts, length)
+    for windows, channel in zip(first.unfold(1, length, step)[:, :shifts], second, strict=True):
+        totals.addcmul_(windows, channel)
+    return list(totals)
 
 
 def _ldl(gram: Matrix) -> tuple[Matrix, list[Tensor]]:

@@ -1,12 +1,15 @@
 """The residual block, in all five forms of the LDS paper's figure 4."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ldsnet.lds import LDSConv2d
+from ldsnet.lds.eager import is_eager
 from ldsnet.models.layers import (
     Layer,
     NormReLU,
@@ -89,7 +92,34 @@ def _residual(design: Design, in_channels: int, width: int, stride: int) -> nn.S
     layers = [Layer(conv, nn.BatchNorm2d(channels), relu) for conv, channels, relu in steps]
     if design.preact:
         layers[-1] = Layer(layers[-1].conv, None, relu=False)
+    if design.second_path == "2" and not design.preact and not design.bottleneck:
+        return _LeanResidual(*layers)
     return nn.Sequential(*layers)
+
+
+class _LeanResidual(nn.Sequential):
+    """Recomputes the merge's input in the backward pass, as it is a fifth of a block's activations."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, second, merge = cast(Iterable[Layer], self)
+        norm = second.norm
+        if type(norm) is not nn.BatchNorm2d or not (norm.training and torch.is_grad_enabled() and is_eager()):
+            return super().forward(x)
+        paths = second.conv(first(x))
+        normalised = norm(paths)
+        identity = id(normalised)  # A reference would keep it alive.
+
+        def pack(saved: Tensor) -> Tensor | None:
+            return None if id(saved) == identity else saved.detach()
+
+        def unpack(saved: Tensor | None) -> Tensor:
+            if saved is not None:
+                return saved
+            return F.batch_norm(paths, None, None, norm.weight, norm.bias, training=True, eps=norm.eps)
+
+        with torch.autograd.graph.saved_tensors_hooks(pack, unpack):
+            merged = merge.conv(normalised)
+        return merged if merge.norm is None else merge.norm(merged)
 
 
 def _spatial(design: Design, in_channels: int, width: int, stride: int, groups: int) -> nn.Module:

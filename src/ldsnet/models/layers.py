@@ -21,9 +21,16 @@ def convolution(in_channels: int, out_channels: int, size: int, stride: int = 1)
 
 
 def is_batch_norm(module: nn.Module | None) -> bool:
-    """Whether the module is a batch norm with running statistics, and nothing more, unlike timm's subclasses."""
+    """Whether this is a batch norm with running statistics and, unlike timm's subclasses, nothing more."""
     plain = type(module).__name__ in ("BatchNorm2d", "SyncBatchNorm", "FrozenBatchNorm2d")
     return plain and getattr(module, "running_mean", None) is not None
+
+
+def spatial_mean(x: Tensor) -> Tensor:
+    """(batch, channels, height, width) to (batch, channels)."""
+    # In this order the gradient comes out channels-last. Otherwise it would reach the batch norms in
+    # another format than their inputs have, and they would take a loop that is several times slower.
+    return x.permute(0, 2, 3, 1).mean((1, 2))
 
 
 class ChannelsLast(nn.Module):
@@ -93,7 +100,7 @@ class SqueezeExcitation(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * self.gate(x.mean((2, 3), keepdim=True))
+        return x * self.gate(spatial_mean(x)[:, :, None, None])
 
 
 class PaddedShortcut(nn.Module):

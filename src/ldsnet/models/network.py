@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ldsnet.models.layers import spatial_mean
+
 IMAGENET_INPUT: dict[str, Any] = {
     "input_size": (3, 224, 224),
     "mean": (0.485, 0.456, 0.406),
@@ -54,7 +56,7 @@ class Network(nn.Module):
         return self.norm(x)
 
     def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
-        pooled = x.mean((2, 3))
+        pooled = spatial_mean(x)
         return pooled if pre_logits else self.fc(pooled)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from typing import Any
 
 import timm
 from huggingface_hub import try_to_load_from_cache
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -52,6 +53,7 @@ def create(name: str, num_classes: int, pretrained: bool, image_size: int | None
     if image_size is not None and config.fixed_input_size:
         options["img_size"] = (image_size, image_size)
 
+    model: Any
     if not pretrained:
         model = timm.create_model(name, **options)
     elif not config.has_weights:
@@ -60,8 +62,10 @@ def create(name: str, num_classes: int, pretrained: bool, image_size: int | None
         model = _from_cache(name, file, options)
     else:
         model = _downloaded(name, lambda: timm.create_model(name, pretrained=True, **options))
-    model.pretrained_cfg = model.default_cfg = {**model.pretrained_cfg}
+    model.pretrained_cfg.pop("file", None)  # It is a path on this machine, and configurations get saved.
     if "img_size" in options:
+        if getattr(getattr(model, "patch_embed", None), "num_patches", None) == 0:
+            raise InputError(f"{name} cannot take images of {image_size} pixels. Choose a larger size.")
         model.pretrained_cfg["input_size"] = (3, image_size, image_size)
     return model
 
@@ -101,8 +105,11 @@ def _from_cache(name: str, file: str, options: dict[str, Any]) -> nn.Module:
     def build() -> nn.Module:
         return timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": file}, **options)
 
-    with _WithoutRandomInit():
-        model = build()
+    try:
+        with _WithoutRandomInit():
+            model = build()
+    except SafetensorError as error:
+        raise InputError(f"{file} cannot be read. Delete it, and it will be downloaded again.") from error
     for module in model.modules():
         if any(weight.numel() and weight.flatten()[0].isnan() for weight in module.parameters(False)):
             if not isinstance(module, nn.Linear | nn.Conv2d):

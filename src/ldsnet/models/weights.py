@@ -23,9 +23,9 @@ def read_weights(file: str) -> State:
         if path.suffix == ".safetensors":
             content = load_file(path)
         else:
-            # timm's checkpoints hold its options, and those of Places365 were written by Python 2.
+            # timm's checkpoints hold the options of their training.
             with torch.serialization.safe_globals([argparse.Namespace]):
-                content = torch.load(path, map_location="cpu", weights_only=True, encoding="latin1")
+                content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # Each kind of damage raises its own type.
         raise InputError(
             f"{file} cannot be read as weights. Give a .safetensors file, or a .pth file of a state dict."
@@ -65,7 +65,7 @@ def fitted(model: nn.Module, state: State) -> tuple[State, list[str]]:
 
 
 def load_weights(model: nn.Module, state: State, complaint: str) -> None:
-    """Loads all of `state` but a last layer of another size, or raises an error that opens with `complaint`."""
+    """Loads `state`, but for a last layer of another size. An error opens with `complaint`."""
     whole, problems = fitted(model, state)
     if problems:
         more = f" (and {len(problems) - 1} more mismatches)" if len(problems) > 1 else ""
