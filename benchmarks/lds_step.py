@@ -34,18 +34,19 @@ class Case:
 
 
 def cases(quick: bool, device: str) -> list[Case]:
-    batch = 8 if quick else 128
-    twin_target = {"twin": 1 / 1.5} if device.startswith("cuda") else {}
+    if quick:  # The targets are for the paper's batch, so they do not apply.
+        return [Case(variant, 20, 8, {"literal": None, "twin": None}, {}) for variant in ("1b", "2")]
+    on_gpu = {"twin": 1 / 1.5} if device.startswith("cuda") else {}
     shallow = [
-        Case("1b", 20, batch, {"literal": 8, "twin": 1}, {} if quick else {"twin": 1.4}),
-        Case("2", 20, batch, {"literal": 3}, {} if quick else {"literal": 5, **twin_target}),
+        Case("1b", 20, 128, {"literal": 8, "twin": 1}, {"twin": 1.4}),
+        Case("2", 20, 128, {"literal": 3}, {"literal": 5, **on_gpu}),
     ]
     deep = [
         Case(variant, depth, small_batch, {"literal": None, "twin": None}, {})
-        for depth, small_batch in ((110, 16), (50, 4))
+        for depth, small_batch in ((110, 8), (50, 2))
         for variant in ("1b", "2")
     ]
-    return shallow if quick else shallow + deep
+    return shallow + deep
 
 
 def rows(quick: bool = False, device: str = "cpu") -> list[dict[str, Any]]:
@@ -75,8 +76,8 @@ def _rows_of(case: Case, rounds: int, device: str) -> list[dict[str, Any]]:
             return f"both float32; {share:.0%} of its activation memory"
         if ours == "ours" or not mixed:
             return "both float32"
-        tuned = f"; {seconds['tuned twin']:.3f} s with those too" if peer == "twin" else ""
-        return f"ours in bfloat16 and channels-last, the peer in float32{tuned}"
+        tuned = f"; {seconds['tuned twin']:.3f} s in bfloat16 and channels-last" if peer == "twin" else ""
+        return f"ours in bfloat16 after compile_blocks, the peer in float32{tuned}"
 
     job = f"LDS-{case.variant} step, depth {case.depth}, batch {case.batch}"
     return [
@@ -90,7 +91,7 @@ def _rows_of(case: Case, rounds: int, device: str) -> list[dict[str, Any]]:
         }
         for ours, suffix, targets in (
             ("ours", "", case.targets),
-            ("compiled", ", compiled", case.compiled_targets),
+            ("compiled", ", in a long run", case.compiled_targets),
         )
         for peer, target in targets.items()
     ]
@@ -154,9 +155,8 @@ def main() -> None:
     for row in rows(**vars(parser.parse_args())):
         ours, peer = row["ours_seconds"], row["peer_seconds"]
         target = f" (target {row['target']:.2g}×)" if row["target"] else ""
-        print(
-            f"{row['job']}: {ours:.3f} s, {row['peer']} {peer:.3f} s: {peer / ours:.1f}×{target}; {row['note']}"
-        )
+        times = f"{ours:.3f} s, {row['peer']} {peer:.3f} s"
+        print(f"{row['job']}: {times}: {peer / ours:.1f}×{target}; {row['note']}")
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def unfolded_parts(model):
     ]
 
 
-@pytest.mark.parametrize("variant", ["1a", "1b", "2"])
+@pytest.mark.parametrize("variant", [pytest.param("1a", marks=pytest.mark.slow), "1b", "2"])
 @pytest.mark.parametrize("resnet", RESNETS)
 def test_grafting_keeps_the_outputs_in_both_modes(resnet, variant, as_if_trained):
     original = as_if_trained(RESNETS[resnet]())
@@ -97,7 +97,9 @@ def test_a_grafted_network_folds(resnet, variant, as_if_trained):
     assert variant == "2" or unfolded_parts(model) == []
 
 
-@pytest.mark.parametrize("kind", ["lds1a", "lds1b", "lds2", "plain", "twin"])
+@pytest.mark.parametrize(
+    "kind", [pytest.param("lds1a", marks=pytest.mark.slow), "lds1b", "lds2", "plain", "twin"]
+)
 @pytest.mark.parametrize(
     ("depth", "options"),
     [

@@ -238,10 +238,17 @@ def test_compiled_blocks_share_graphs_and_change_nothing_else(monkeypatch):
     assert len(graphs) == 5  # Of nine blocks.
 
 
+def test_variant_2_keeps_its_own_kernels_on_a_cpu(monkeypatch):
+    monkeypatch.setattr(compiled, "_compiled", None)
+    model = compiled.compile_blocks(create_model("lds2_resnet8", width=2))
+    assert model(torch.randn(2, 3, 8, 8)).isfinite().all()
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["lds1b_resnet8", "lds2_resnet8"])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_a_block_trains_the_same_through_the_real_compiler(device):
-    eager = create_model("lds1b_resnet8", width=4).group1.to(device).double()
+def test_a_block_trains_the_same_through_the_real_compiler(device, name):
+    eager = create_model(name, width=4).group1.to(device).double()
     model, x = compiled.compile_blocks(copy.deepcopy(eager)), torch.randn(2, 4, 8, 8, device=device).double()
     torch.testing.assert_close(gradients(model, x), gradients(eager, x))
 

@@ -19,9 +19,10 @@ def folded_kernel(transition: Tensor, kernel: Tensor) -> Tensor:
 
     transition: (n, n) or (in, n, n). kernel and the result: (out, in, n, n).
     """
-    # Both steps are linear, so the n² times larger patch volume need never exist. Unlike einsum, a
-    # product and a sum stay out of autocast, which would round away a small offset from the identity.
-    return (transition[..., :, :, None] * kernel[..., :, None, :]).sum(2)
+    # Both steps are linear, so the n² times larger patch volume need never exist. Autocast would round
+    # away a small offset from the identity.
+    with torch.autocast("cpu" if kernel.is_meta else kernel.device.type, enabled=False):
+        return torch.einsum("cik,ocij->ockj", transition.expand(kernel.shape[1:]), kernel).contiguous()
 
 
 class LDSConv2d(nn.Module):

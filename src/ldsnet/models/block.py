@@ -55,19 +55,21 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             # As in Huang et al., evaluation weighs the residual by how often training used it.
-            return self.joined(x, 1.0 - self.drop_rate)
+            out = self.joined(x, 1.0 - self.drop_rate)
         # The draw is on the CPU, so that the decision never waits for an accelerator.
-        if self.drop_rate and torch.rand((), device="cpu") < self.drop_rate:
-            skipped = self.shortcut(self.entry(x) if self.projects else x)
-            return skipped if self.preact else skipped.relu()
-        return self.joined(x) if self.training_step is None else self.training_step(self, x)
+        elif self.drop_rate and torch.rand((), device="cpu") < self.drop_rate:
+            out = self.shortcut(self.entry(x) if self.projects else x)
+            return out if self.preact else out.relu()  # Not in place, as this may be x itself.
+        else:
+            out = self.joined(x) if self.training_step is None else self.training_step(self, x)
+        # Outside `joined`, because the compiler would store a mask for it, which is slow on a CPU.
+        return out if self.preact else out.relu_()
 
     def joined(self, x: Tensor, weight: float = 1.0) -> Tensor:
-        """The block's output when it is not skipped."""
+        """The shortcut plus `weight` times the residual."""
         entered = self.entry(x)
         shortcut = self.shortcut(entered if self.projects else x)
-        out = torch.add(shortcut, self.se(self.residual(entered)), alpha=weight)
-        return out if self.preact else out.relu_()
+        return torch.add(shortcut, self.se(self.residual(entered)), alpha=weight)
 
 
 def _residual(design: Design, in_channels: int, width: int, stride: int) -> nn.Sequential:

@@ -20,15 +20,15 @@ class ResNet(Network):
     def __init__(
         self,
         name: str,
-        num_classes: int = 10,
+        num_classes: int,
         *,
-        width: int = 16,
-        preact: bool = False,
-        se: bool = False,
-        stochastic_depth: float = 0.0,
-        shortcut: str | None = None,
-        transition_init: str = "identity",
-        last_stride: int = 2,
+        width: int,
+        preact: bool,
+        se: bool,
+        stochastic_depth: float,
+        shortcut: str | None,
+        transition_init: str,
+        last_stride: int,
     ) -> None:
         kind, depth = parse(name)
         imagenet, bottleneck = depth == IMAGENET_DEPTH, depth in (IMAGENET_DEPTH, BOTTLENECK_DEPTH)
