@@ -43,7 +43,7 @@ def cases(quick: bool, device: str) -> list[Case]:
     ]
     deep = [
         Case(variant, depth, small_batch, {"literal": None, "twin": None}, {})
-        for depth, small_batch in ((110, 8), (50, 2))
+        for depth, small_batch in ((110, 16), (50, 8))
         for variant in ("1b", "2")
     ]
     return shallow + deep
