@@ -11,3 +11,19 @@ class UnreadableImage(InputError):
 
 class Diverged(RuntimeError):
     """The training loss stopped being finite. The best model so far is on disk."""
+
+
+class ProcessLost(RuntimeError):
+    """Another process of a distributed run died."""
+
+
+class Stopped(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM ended a run. The message says what is on disk."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
+class ExportMismatch(RuntimeError):
+    """The exported file does not give the trained model's answers, and was not kept."""

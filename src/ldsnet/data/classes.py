@@ -67,7 +67,7 @@ def unified(dataset: Dataset) -> Dataset:
         dataset,
         classes=classes,
         splits={
-            split: [_respelled(sample, spelling) for sample in samples]
+            split: [respelled(sample, spelling) for sample in samples]
             for split, samples in dataset.splits.items()
         },
         problems=dataset.problems + merged,
@@ -96,7 +96,7 @@ def _key(name: str) -> str:
     return re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(folded(name).split()))
 
 
-def _respelled(sample: Sample, spelling: dict[str, str]) -> Sample:
+def respelled(sample: Sample, spelling: dict[str, str]) -> Sample:
     labels = tuple(spelling[label] for label in labels_of(sample))
     if labels == labels_of(sample):
         return sample

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ldsnet.atomic import replace_text
 from ldsnet.data.samples import Problem
 from ldsnet.report import words
 from ldsnet.report.classifier import classifier_section, suspect_cards
 from ldsnet.report.contents import Report
 from ldsnet.report.detector import detector_section
-from ldsnet.report.replacing import replace_text
 from ldsnet.report.training import training_section
 
 

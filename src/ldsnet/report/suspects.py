@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from ldsnet.atomic import replace_text
 from ldsnet.report.contents import Suspect
-from ldsnet.report.replacing import replace_text
 from ldsnet.spreadsheet import csv_writer
 
 HEADER = ("path", "label", "suggested", "label_probability", "suggested_probability")

@@ -1,0 +1,34 @@
+"""The `ldsnet` command. Results go to standard output, progress to standard error."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from ldsnet import launch
+from ldsnet.cli import commands
+from ldsnet.cli.parser import parse
+from ldsnet.errors import Diverged, ExportMismatch, InputError, ProcessLost, Stopped
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 0, 1 for a failure, 2 for bad input, or 128 plus the signal that stopped it."""
+    try:
+        options = parse(arguments)
+        return getattr(commands, f"run_{options.pop('command')}")(**options) or 0
+    except InputError as error:
+        return _fail(f"error: {error}", 2)
+    except Stopped as stop:
+        return _fail(f"Stopped. {stop}" if launch.leads() else "", 128 + stop.signal)
+    except KeyboardInterrupt:
+        return _fail("Stopped.", 130)
+    except BrokenPipeError:  # as under `head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (Diverged, ExportMismatch, ProcessLost, OSError) as error:
+        return _fail(f"error: {error}", 1)
+
+
+def _fail(message: str, status: int) -> int:
+    if message:
+        print(message, file=sys.stderr)
+    return status

@@ -1,0 +1,36 @@
+"""What torchrun says about this process, known before torch is imported."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ldsnet.processes import World
+
+
+def leads() -> bool:
+    """Whether this is the one process that writes and prints."""
+    return os.environ.get("RANK", "0") == "0" or os.environ.get("WORLD_SIZE", "1") == "1"
+
+
+def siblings() -> int:
+    """The processes on this machine, this one included."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
+def restarts() -> int:
+    return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"))
+
+
+@contextmanager
+def world(device: str | None) -> Iterator["World | None"]:
+    """The processes that torchrun started; None for one, which need not import torch to know it."""
+    if os.environ.get("WORLD_SIZE", "1") == "1":
+        yield None
+        return
+    from ldsnet.processes import joined
+    from ldsnet.runtime import Runtime
+
+    with joined(Runtime.choose(device).device) as processes:
+        yield processes

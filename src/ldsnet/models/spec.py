@@ -1,0 +1,74 @@
+"""What a run stores to build its network again, and how a recipe arrives at it."""
+
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ldsnet.errors import InputError
+from ldsnet.models.create import create_model
+from ldsnet.models.graft import graft
+from ldsnet.models.weights import load_weights
+from ldsnet.recipe import Recipe
+from ldsnet.runs import RunFolder, is_run
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A network's name and the options that shape it."""
+
+    model: str
+    graft: str = "off"
+    width: int = 16
+    preact: bool = False
+    se: bool = False
+    stochastic_depth: float = 0.0
+    shortcut: str | None = None
+    transition_init: str = "identity"
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Backbone":
+        return cls(**{each.name: getattr(recipe, each.name) for each in fields(cls)})
+
+    def build(self, classes: int, weights: str = "none", **options: Any) -> Any:
+        """The network, with `weights` as the recipe's option of that name has them."""
+        if is_run(weights):
+            return self._from_run(RunFolder(weights), classes, options)
+        structure = {name: value for name, value in asdict(self).items() if name not in ("model", "graft")}
+        file = None if weights in ("none", "pretrained") else weights
+        network = create_model(
+            self.model, classes, pretrained=weights == "pretrained", weights=file, **structure, **options
+        )
+        return network if self.graft == "off" else graft(network, self.graft)
+
+    def _from_run(self, run: RunFolder, classes: int, options: dict[str, Any]) -> nn.Module:
+        manifest = run.read_manifest()
+        if manifest["task"] != "classify":
+            raise InputError(f"{run.path} is a detector, so only a detector can start from it.")
+        earlier = Backbone(**manifest["model"]["backbone"])
+        grafts_now = earlier.graft == "off" and self.graft != "off"
+        network = (replace(self, graft="off") if grafts_now else self).build(classes, **options)
+        state = {
+            name.removeprefix("network."): t for name, t in run.read_weights().items() if "network." in name
+        }
+        load_weights(network, state, f"The run {run.path} does not fit {self.model}")
+        return graft(network, self.graft) if grafts_now else network
+
+
+class Normalise(nn.Module):
+    """uint8 (n, h, w, 3) pixels to normalised (n, 3, h, w) images, channels last in memory."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        super().__init__()
+        self.register_buffer("scale", 1 / (255 * torch.tensor(std)), persistent=False)
+        self.register_buffer("shift", -torch.tensor(mean) / torch.tensor(std), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        # Over whole rows and not three channels at a time, which the CPU could not vectorise.
+        width = pixels.shape[2]
+        rows = pixels.flatten(2).float() * self.scale.repeat(width) + self.shift.repeat(width)
+        return rows.view_as(pixels).permute(0, 3, 1, 2)

@@ -1,0 +1,109 @@
+"""The processes that train together, and the few things that they say to each other."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ldsnet.errors import InputError, ProcessLost
+from ldsnet.launch import restarts
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    """This process's place among all of them. With one process, every method is a no-op."""
+
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def current(cls) -> "World":
+        joined = dist.is_available() and dist.is_initialized()
+        return cls(dist.get_rank(), dist.get_world_size()) if joined else cls()
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """`tensor`, replaced in place by its sum over the processes."""
+        return self._exchange(tensor, dist.all_reduce) if self.size > 1 else tensor
+
+    def share(self, tensor: Tensor) -> Tensor:
+        """`tensor`, replaced in place by the leader's."""
+        return self._exchange(tensor, lambda sent: dist.broadcast(sent, 0)) if self.size > 1 else tensor
+
+    def gather(self, item: T) -> list[T]:
+        """Every process's `item`, in order of rank."""
+        if self.size == 1:
+            return [item]
+        items: list[Any] = [None] * self.size
+        dist.all_gather_object(items, item)
+        return items
+
+    def join(self, rows: Tensor) -> Tensor:
+        """Every process's rows, end to end. Their numbers may differ."""
+        return torch.cat(self.gather(rows.cpu())).to(rows.device) if self.size > 1 else rows
+
+    def from_leader(self, work: Callable[[], T]) -> T:
+        """The result of `work` done by the leader alone. Its refusals reach every process."""
+        if self.size == 1:
+            return work()
+        message: list[Any] = [None, None]
+        if self.leads:
+            try:
+                message[0] = work()
+            except (InputError, OSError) as error:
+                message[1] = error
+        dist.broadcast_object_list(message, 0)
+        if message[1] is not None:
+            raise message[1]
+        return message[0]
+
+    @staticmethod
+    def _exchange(tensor: Tensor, collective: Callable[[Tensor], object]) -> Tensor:
+        sent = tensor.to("cuda" if dist.get_backend() == "nccl" else "cpu").contiguous()
+        collective(sent)
+        return tensor if sent is tensor else tensor.copy_(sent)
+
+
+ALONE = World()
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[World]:
+    """The world that torchrun started, or this process alone."""
+    ours = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not dist.is_initialized()
+    if ours:
+        store, rank, size = next(dist.rendezvous("env://"))
+        # torchrun's store outlives a restart, and would hand out the addresses of dead processes.
+        attempt = dist.PrefixStore(f"attempt{restarts()}", store)
+        dist.init_process_group(
+            "nccl" if device.type == "cuda" else "gloo",
+            store=attempt,
+            rank=rank,
+            world_size=size,
+            timeout=timedelta(hours=1),  # a large solve or an uneven first pass keeps the others waiting
+        )
+    world = World.current()
+    try:
+        yield world
+    except RuntimeError as error:
+        # Gloo reports a lost peer as a bare RuntimeError.
+        if world.size > 1 and (isinstance(error, dist.DistError) or "gloo" in str(error).lower()):
+            raise ProcessLost(
+                f"process {world.rank} lost contact with another and stops. "
+                "torchrun --max-restarts, or the same command with --resume, goes on from the checkpoint."
+            ) from error
+        raise
+    finally:
+        if ours:
+            dist.destroy_process_group()

@@ -1,0 +1,1 @@
+"""Closed-form recomputation of the dense layers that end a network."""

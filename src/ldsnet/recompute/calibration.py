@@ -1,0 +1,52 @@
+"""Judging logits on validation data, at their best temperature."""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ldsnet.processes import ALONE, World
+
+
+class Judgement(NamedTuple):
+    accuracy: float
+    loss: float  # cross-entropy at `temperature`
+    temperature: float
+
+
+def judge_logits(logits: Tensor, labels: Tensor, weights: Tensor, world: World = ALONE) -> Judgement:
+    """logits: (n, k). labels and weights: (n,). Each process brings its own rows."""
+    count = sum(world.gather(len(labels)))
+    pieces = list(zip(logits.split(4096), labels.split(4096), weights.double().split(4096), strict=True))
+    # Platt's smoothing: a few images, all of them right, are no reason to become certain.
+    doubt = 1 / (count + 2)
+
+    def means(sharpness: float) -> list[float]:
+        """Accuracy and loss, and the smoothed loss's first two derivatives by the inverse temperature."""
+        sums = torch.zeros(5, dtype=torch.float64, device=logits.device)
+        for scores, truth, weight in pieces:
+            scores = scores.double()
+            logs = (scores * sharpness).log_softmax(1)
+            chances = logs.exp()
+            expected = (chances * scores).sum(1)
+            wanted = (1 - doubt) * scores.gather(1, truth[:, None])[:, 0] + doubt * scores.mean(1)
+            spread = (chances * (scores - expected[:, None]).square()).sum(1)
+            right, loss = (scores.argmax(1) == truth).double(), F.nll_loss(logs, truth, reduction="none")
+            sums += torch.stack([right, loss, expected - wanted, spread, torch.ones_like(loss)]) @ weight
+        world.sum(sums)
+        return (sums[:4] / sums[4]).tolist()
+
+    # The loss is convex in the inverse temperature: Newton's method, kept inside a shrinking bracket.
+    low, high, sharpness = 1e-3, 1e3, 1.0
+    for _ in range(50):
+        accuracy, loss, slope, curvature = means(sharpness)
+        if not math.isfinite(loss):
+            return Judgement(0.0, math.inf, 1.0)
+        low, high = (sharpness, high) if slope < 0 else (low, sharpness)
+        step = slope / max(curvature, 1e-300)
+        if min(abs(step), high - low) < 1e-7 * sharpness:
+            break
+        sharpness = sharpness - step if low < sharpness - step < high else math.sqrt(low * high)
+    return Judgement(accuracy, loss, 1 / sharpness)

@@ -1,0 +1,56 @@
+"""The rule of the recomputation paper: its steps 3 to 9."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ldsnet.processes import ALONE, World
+from ldsnet.recompute.rows import Rows
+from ldsnet.recompute.stack import Dense, Stack
+from ldsnet.ridge import Chunk, Ridge
+
+
+@dataclass(frozen=True)
+class Settings:
+    step: float = 0.5  # μ
+    c: float = 2.0  # the ridge is I/C
+    dropout: float = 0.0  # the share of neurons that keep their old weights
+    seed: int = 0
+
+    def updated(self, layer: Dense, index: int) -> Tensor:
+        """1 for each neuron of layer `index` that is updated, 0 for each that dropout passes over."""
+        neurons = len(layer.weight)
+        order = torch.randperm(neurons, generator=torch.Generator().manual_seed(self.seed * 1000 + index))
+        return (order >= round(self.dropout * neurons)).to(layer.weight)
+
+
+def signed_error(logits: Tensor, labels: Tensor) -> Tensor:
+    """Target minus output, with targets of +1 and -1."""
+    return 2 * F.one_hot(labels, logits.shape[1]) - 1 - logits
+
+
+def paper_rule(stack: Stack, rows: Rows, settings: Settings, world: World = ALONE) -> Stack:
+    """`stack` with every layer recomputed, from the last to the first. Biases are left alone."""
+    inputs = stack.inputs(rows)
+    strength = 1 / settings.c
+    # Each chunk's extras carry the change that is wanted of the layer's output: e, then P.
+    wanted = inputs[-1].with_extras(signed_error(stack(c.features, stack.last), c.labels) for c in inputs[-1])
+    for index in range(stack.last, -1, -1):
+        old = stack.layers[index]
+        change, _ = Ridge(wanted, world, intercept=False).solve(lambda chunk: chunk.extras, strength)
+        new = old.moved(change, None, settings.step * settings.updated(old, index))
+        stack = stack.with_layer(index, new)
+        if index:
+            pull = partial(_pulled_back, old, new, new.inverse(strength), stack.layers[index - 1])
+            wanted = inputs[index - 1].with_extras(map(pull, wanted))
+    return stack
+
+
+def _pulled_back(old: Dense, new: Dense, inverse: Tensor, below: Dense, chunk: Chunk) -> Tensor:
+    """Equations 9 to 11: what the update left undone, as a change of the layer's input."""
+    assert below.link is not None
+    remaining = chunk.extras - (new(chunk.features) - old(chunk.features))
+    return below.link.before_norm(F.relu(remaining @ inverse))

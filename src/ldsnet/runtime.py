@@ -1,0 +1,115 @@
+"""The device and precision, chosen from the hardware."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ldsnet.errors import InputError
+from ldsnet.threads import cores, in_order
+
+T = TypeVar("T")
+L = TypeVar("L")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    precision: str
+
+    @classmethod
+    def choose(cls, device: str | None = None, precision: str | None = None) -> "Runtime":
+        chosen = _device(device)
+        return cls(chosen, precision or _precision(chosen))
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.precision)
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
+    @property
+    def solver_device(self) -> torch.device:
+        """Where float64 sums are taken: Apple's GPUs have none."""
+        return self.device if self.device.type == "cuda" else torch.device("cpu")
+
+    def autocast(self) -> torch.autocast:
+        mixed = self.precision != "float32"
+        return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
+
+    def send(self, array: np.ndarray | Tensor) -> Tensor:
+        """`array` on the device, without waiting for it."""
+        tensor = torch.as_tensor(array)
+        if self.device.type == "cuda" and not tensor.is_cuda:
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    def infer(self, load: Callable[[T], L], compute: Callable[[L], R], batches: Iterable[T]) -> Iterator[R]:
+        """`compute(load(batch))` for each batch, in order and with no gradients."""
+
+        def computed(loaded: L) -> R:
+            with torch.no_grad():
+                return compute(loaded)
+
+        if not self.on_cpu:
+            yield from map(computed, in_order(load, batches, min(cores(), 16)))
+            return
+        # A core to each batch beats every core on one: no layer waits for the slowest thread,
+        # and decoding overlaps for free. Past eight threads the GIL would be the limit.
+        threads = torch.get_num_threads()
+        workers = min(threads, 8)
+        torch.set_num_threads(threads // workers)
+        try:
+            yield from in_order(lambda batch: computed(load(batch)), batches, workers)
+        finally:
+            torch.set_num_threads(threads)
+
+
+def _device(name: str | None) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    kind, _, index = (name or next(kind for kind, there in present.items() if there)).partition(":")
+    if not present.get(kind):
+        usable = " or ".join(kind for kind, there in present.items() if there)
+        raise InputError(f"this machine has no device called {name}; use {usable}.")
+    if kind != "cuda":
+        return torch.device(kind)
+    index = index or os.environ.get("LOCAL_RANK", "0")
+    if not index.isdigit() or int(index) >= torch.cuda.device_count():
+        raise InputError(f"there is no GPU {index}: this machine has {torch.cuda.device_count()}.")
+    torch.cuda.set_device(int(index))
+    return torch.device("cuda", int(index))
+
+
+def _precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+    # Without these instructions bfloat16 is emulated, and several times slower than float32.
+    return "bfloat16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
+
+
+@contextmanager
+def torch_settings(threads: int, deterministic: bool) -> Iterator[None]:
+    """The global settings that a run's bits depend on, restored afterwards with the caller's random state."""
+    before = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    switch = deterministic and not torch.are_deterministic_algorithms_enabled()
+    torch.set_num_threads(threads)
+    torch.backends.cudnn.benchmark = not deterministic
+    if switch:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.set_num_threads(before[0])
+        torch.backends.cudnn.benchmark = before[1]
+        if switch:
+            torch.use_deterministic_algorithms(False)

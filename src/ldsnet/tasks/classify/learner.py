@@ -1,0 +1,221 @@
+"""A classifier in training."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ldsnet.batches.feed import Batch, Feed, Trunk
+from ldsnet.batches.pictures import DECODED_FIRST
+from ldsnet.data.samples import Sample
+from ldsnet.models.spec import Normalise
+from ldsnet.recompute.calibration import Judgement
+from ldsnet.recompute.guarded import StackJudge, Update, best_of, new_heads, updates
+from ldsnet.recompute.paper import Settings, paper_rule
+from ldsnet.recompute.rows import Rows
+from ldsnet.report import Suspect
+from ldsnet.scratch import Shelf
+from ldsnet.tasks.classify.network import ClassLoss, freeze_trunk
+from ldsnet.tasks.classify.predictor import ClassifyPredictor, batch_size, dense_inputs, feed_of, scored
+from ldsnet.tasks.classify.start import channel_statistics, class_weights, starting_model
+from ldsnet.tasks.classify.suspects import suspects
+from ldsnet.tasks.protocol import Outcome, Scored, Setting, Verdict
+
+
+class ClassifyLearner:
+    metric = "accuracy"
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+        self.recipe, self.runtime, self.world = recipe, runtime, _ = (
+            setting.recipe,
+            setting.runtime,
+            setting.world,
+        )
+        self.model = starting_model(recipe, setting.classes)
+        self.model.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.head = self.model.head()
+        self.solves_first = recipe.epochs == 0 or (recipe.refit == "guarded" and recipe.weights != "none")
+        augments = recipe.flip or recipe.shift or recipe.random_crop != "off"
+        top = freeze_trunk(self.model, recipe) if recipe.epochs else None
+        self.top = None if augments else top  # where it is not None, the trunk's outputs are computed once
+        self.weights = class_weights(setting, runtime.device) if recipe.balance else None
+        self.loss = ClassLoss(self.model, self.head, recipe, self.top, self.weights)
+        self._pixels = Shelf(recipe.cache_gb) if recipe.epochs and self.top is None else None
+        self._trunk: Trunk | None = None
+        self.train, self.val = (self._feed(samples) for samples in (setting.train, setting.val))
+        self.pictures = self.train.pictures, self.val.pictures
+        self._first: tuple[Rows, Rows] | None = None  # both splits' features, before any gradient step
+
+    def prepare(self) -> None:
+        recipe, terminal = self.recipe, self.setting.terminal
+        if recipe.normalize == "data":
+            mean, std = channel_statistics(self.train.pictures, self.world)
+            self.model.spec = replace(self.model.spec, mean=mean, std=std)
+            self.model.normalise = Normalise(mean, std).to(self.runtime.device)
+        if self.solves_first or self.top is not None:
+            frozen = ClassifyPredictor(self.model, self.setting.classes, self.runtime)
+            if self.top is not None:
+                self.train.trunk = self.val.trunk = self._trunk = Trunk(
+                    partial(frozen.trunk, top=self.top), self._shelf()
+                )
+            # The copy's dense layers are folded differently, but the first one's input is the same.
+            train, val = (
+                self._rows(feed, frozen.features(feed, self.top)) for feed in (self.train, self.val)
+            )
+            self._first = train, val
+        else:
+            for pictures in self.pictures:
+                pictures.decode_all(terminal)
+        if not recipe.epochs:
+            return
+        size = len(self.train.ids) * self.model.probe().numel()
+        if recipe.random_crop != "off" or len(self.train.ids) > DECODED_FIRST or size > recipe.cache_gb * 1e9:
+            self.train.pictures.unpack(terminal)
+        else:
+            self.train.settle()
+            self.val.settle()
+
+    def spec(self) -> dict[str, Any]:
+        return asdict(self.model.spec)
+
+    def new_parameters(self) -> list[nn.Parameter]:
+        return list(self.head.modules[-1].parameters())
+
+    def batch(self, indices: np.ndarray, seed: Sequence[int]) -> Batch | None:
+        return self.train.batch(indices.tolist(), self.recipe.random_crop, seed)
+
+    def new_rows(self, path: Path | None = None) -> Rows:
+        return Rows(self.head.width, device=self.runtime.solver_device, class_weights=self.weights, path=path)
+
+    def first_model(self) -> Outcome | None:
+        if not self.solves_first:
+            return None
+        assert self._first is not None
+        return self._recompute(*self._first, epoch=0)
+
+    def close_epoch(self, captured: Rows, epoch: int) -> Outcome:
+        began = time.perf_counter()
+        rows = self._fresh(self.train) if self.recipe.refit == "paper" else captured
+        second_pass = time.perf_counter() - began
+        outcome = self._recompute(rows, self._fresh(self.val), epoch)
+        return outcome._replace(seconds=outcome.seconds + second_pass)
+
+    def finish(self, epoch: int, update: str | None) -> tuple[Scored | None, list[Suspect]]:
+        setting = self.setting
+        held = self._first[1] if self._first and epoch == 0 else self._fresh(self.val)
+        stack = self.head.read(held.device)
+        temperature = float(self.model.temperature)
+        parts = [
+            (c.ids.cpu().numpy(), (stack(c.features) / temperature).softmax(1).cpu().numpy()) for c in held
+        ]
+        validation = scored(parts, [], setting.val, setting.classes, self.world)
+        if self.recipe.refit != "guarded":
+            return validation, []
+
+        def whole(rows: Rows, held: Rows) -> Rows:
+            renumbered = (chunk._replace(ids=chunk.ids + len(setting.train)) for chunk in held)
+            return rows.like(chain(rows, renumbered)) if setting.held_out else rows
+
+        takes_in = setting.held_out and update is not None
+        rows = None
+        if takes_in or not self._first:
+            rows = whole(self._first[0] if self._first and epoch == 0 else self._fresh(self.train), held)
+        # Tuned features have learnt the wrong labels too, so the first pass's are the better witness.
+        witness = whole(*self._first) if self._first and (epoch or rows is None) else rows
+        assert witness is not None
+        found = suspects(stack, witness, [*setting.train, *setting.val], setting.classes, self.world)
+        if takes_in and rows is not None:
+            self.head.write(next(each.stack for each in self._proposals(rows, epoch) if each.name == update))
+        return validation, found
+
+    def score(self, samples: Sequence[Sample]) -> Scored | None:
+        predictor = ClassifyPredictor(self.model, self.setting.classes, self.runtime)
+        feed = feed_of(
+            samples,
+            self.setting.classes,
+            self.world,
+            self.runtime,
+            view=self.model.spec.view,
+            trunk=self._trunk,
+        )
+        return predictor.score_feed(feed, self.top, samples, self.world, self.setting.terminal)
+
+    def _feed(self, samples: Sequence[Sample]) -> Feed:
+        view = self.model.spec.view
+        return feed_of(samples, self.setting.classes, self.world, self.runtime, view=view, shelf=self._pixels)
+
+    def _shelf(self) -> Shelf:
+        """For the trunk's outputs. Runs with the same frozen layers and images share it."""
+        recipe = self.recipe
+        start = recipe.seed if recipe.weights == "none" else recipe.weights
+        key = self.model.spec, start, tuple(self.top or ()), self.runtime, self.setting.fingerprint
+        if key not in self.setting.shelves:
+            self.setting.shelves[key] = Shelf(recipe.cache_gb)
+        return self.setting.shelves[key]
+
+    def _rows(self, feed: Feed, features: Iterable[tuple[Tensor, Batch]]) -> Rows:
+        rows = self.new_rows()
+        with self.setting.terminal.progress("features", len(feed.ids)) as advance:
+            for found, batch in features:
+                rows.append(found, batch.labels, batch.ids)
+                advance(len(found))
+        return rows
+
+    def _fresh(self, feed: Feed) -> Rows:
+        """A split's features under the weights as they are now."""
+        self.loss.eval()
+        size = batch_size(self.model, self.runtime) * (1 if self.top is None else 4)
+        return self._rows(feed, dense_inputs(feed, self.loss.logits, self.head.modules[0], size))
+
+    def _proposals(self, rows: Rows, epoch: int) -> Iterator[Update]:
+        recipe, stack = self.recipe, self.head.read(rows.device)
+        settings = Settings(
+            recipe.refit_step, recipe.refit_c, recipe.refit_dropout, recipe.seed + 100_003 * epoch
+        )
+        if recipe.refit == "paper":
+            yield Update("paper's rule", paper_rule(stack, rows, settings, self.world))
+        elif recipe.refit == "guarded":
+            yield from (
+                updates(stack, rows, settings, self.world) if epoch else new_heads(stack, rows, self.world)
+            )
+
+    def _recompute(self, rows: Rows, held: Rows, epoch: int) -> Outcome:
+        judge = StackJudge(held, self.world) if sum(self.world.gather(len(held))) else None
+        before = judge(self.head.read(held.device)) if judge and epoch else None
+        began = time.perf_counter()
+        proposals = self._proposals(rows, epoch)
+        chosen, after = None, before
+        if judge and self.recipe.refit == "guarded":
+            best = best_of(proposals, lambda update: judge(update.stack), self._merit, before)
+            chosen, after = best or (None, before)
+        elif self.recipe.refit == "paper" or epoch == 0:  # with nothing to judge by, no correction is risked
+            chosen = next(proposals)
+            after = judge(chosen.stack) if judge else None
+        if chosen:
+            self.head.write(chosen.stack)
+        seconds = time.perf_counter() - began
+        if after and self.recipe.keep == "best":
+            self.model.temperature.fill_(after.temperature)
+        recomputed = self.recipe.refit != "off"
+        return Outcome(
+            self._verdict(after),
+            self._verdict(before if recomputed else None),
+            chosen and chosen.name,
+            seconds,
+        )
+
+    def _merit(self, judgement: Judgement) -> tuple[float, ...]:
+        return (
+            (-judgement.loss,) if self.setting.held_out else (round(judgement.accuracy, 12), -judgement.loss)
+        )
+
+    def _verdict(self, judgement: Judgement | None) -> Verdict | None:
+        return judgement and Verdict(judgement.accuracy, judgement.loss, self._merit(judgement))

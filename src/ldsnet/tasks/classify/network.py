@@ -1,0 +1,78 @@
+"""A classifier as training runs it: which layers move, and the loss."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ldsnet.batches.augment import augmented
+from ldsnet.batches.feed import Batch
+from ldsnet.models.classifier import Classifier
+from ldsnet.models.stages import batch_norms, chain, freeze, hold_frozen, top_of, watch
+from ldsnet.recipe import Recipe
+from ldsnet.recompute.rows import Rows
+from ldsnet.recompute.stack import Head
+
+
+def freeze_trunk(model: Classifier, recipe: Recipe) -> list[str] | None:
+    """Freezes what the recipe does not tune, and names the blocks above that. None if every layer trains."""
+    top = None
+    if recipe.tune < 1:
+        network, probe = model.network, model.probe()
+        blocks = top_of(network, chain(network, model.normalise(probe)), recipe.tune)
+        calls, _ = watch(model, lambda: model.trunk(probe, blocks))
+        above, _ = watch(model, lambda: model.from_trunk(model.trunk(probe, blocks), blocks))
+        freeze(model, [module for module in above if module not in calls])
+        top = blocks
+    if recipe.freeze_norms:
+        for norm in batch_norms(model):
+            norm.requires_grad_(False)
+    return top
+
+
+class ClassLoss(nn.Module):
+    """`top` names the blocks that run when batches hold the trunk's output and not pixels."""
+
+    def __init__(
+        self,
+        model: Classifier,
+        head: Head,
+        recipe: Recipe,
+        top: list[str] | None,
+        class_weights: Tensor | None,
+    ) -> None:
+        super().__init__()
+        self.model, self.head, self.recipe, self.top, self.class_weights = (
+            model,
+            head,
+            recipe,
+            top,
+            class_weights,
+        )
+
+    def train(self, mode: bool = True) -> "ClassLoss":
+        super().train(mode)
+        hold_frozen(self.model)
+        return self
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        if self.top is not None:
+            return self.model.from_trunk(inputs, self.top)
+        images = self.model.normalise(inputs)
+        if self.training:
+            images = augmented(images, self.recipe.flip, self.recipe.shift)
+        return self.model.added(self.model.network(images))
+
+    def forward(self, batch: Batch, captured: Rows | None) -> Tensor:
+        def capture(_: nn.Module, args: tuple[Any, ...]) -> None:
+            if captured is not None:
+                captured.append(args[0].flatten(1), batch.labels, batch.ids)
+
+        with self.head.modules[0].register_forward_pre_hook(capture):
+            logits = self.logits(batch.inputs).flatten(1).float()
+        losses = F.cross_entropy(
+            logits, batch.labels, reduction="none", label_smoothing=self.recipe.label_smoothing
+        )
+        # Not divided by the batch's own weights, which would undo the balance in small batches.
+        return torch.mean(losses if self.class_weights is None else losses * self.class_weights[batch.labels])

@@ -1,0 +1,28 @@
+"""Training images whose labels the rest of the data contradicts."""
+
+from collections.abc import Sequence
+
+from ldsnet.data.samples import Sample
+from ldsnet.processes import World
+from ldsnet.recompute.left_out import LeastSquares
+from ldsnet.recompute.rows import Rows
+from ldsnet.recompute.stack import Stack
+from ldsnet.report import Suspect
+from ldsnet.ridge import Ridge
+
+
+def suspects(
+    stack: Stack, rows: Rows, samples: Sequence[Sample], classes: list[str], world: World
+) -> list[Suspect]:
+    """The images that a head solved without them puts in another class, least believable label first."""
+    head = LeastSquares(Ridge(stack.inputs(rows)[-1], world), len(classes))
+    found = []
+    for chunk, chances in head.left_out_probabilities():
+        given = chances.gather(1, chunk.labels[:, None])[:, 0]
+        surest, suggested = chances.max(1)
+        wrong = surest > given
+        found += zip(*(part[wrong].tolist() for part in (given, chunk.ids, suggested, surest)), strict=True)
+    everyones = sorted(entry for own in world.gather(found) for entry in own)
+    return [
+        Suspect(samples[index], classes[other], given, surest) for given, index, other, surest in everyones
+    ]

@@ -1,0 +1,1 @@
+"""Labelled boxes in each image."""

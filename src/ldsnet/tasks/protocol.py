@@ -1,0 +1,122 @@
+"""What the loop and the jobs need of a task."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    import numpy as np
+    from torch import Tensor, nn
+
+    from ldsnet.batches.pictures import Pictures
+    from ldsnet.data.samples import Problem, Sample
+    from ldsnet.prediction import Prediction
+    from ldsnet.processes import World
+    from ldsnet.recipe import Recipe
+    from ldsnet.recompute.rows import Rows
+    from ldsnet.report import Suspect
+    from ldsnet.runtime import Runtime
+    from ldsnet.scratch import Shelf
+    from ldsnet.terminal import Terminal
+
+
+@dataclass
+class Setting:
+    """Everything that a run is given."""
+
+    recipe: Recipe
+    classes: list[str]
+    train: list[Sample]
+    val: list[Sample]
+    held_out: bool  # `val` was taken from the training images, and is too small to tell accuracies apart
+    runtime: Runtime
+    world: World
+    terminal: Terminal
+    fingerprint: str  # of the data
+    shelves: dict[Any, Shelf] = field(default_factory=dict)  # what runs of one comparison share
+
+
+class Verdict(NamedTuple):
+    """A model on the validation images."""
+
+    score: float
+    loss: float | None
+    merit: tuple[float, ...]  # the greater the better
+
+
+class Outcome(NamedTuple):
+    """What closing an epoch did. Verdicts are None with no validation data."""
+
+    after: Verdict | None
+    before: Verdict | None = None  # None too where nothing was recomputed
+    update: str | None = None
+    seconds: float = 0.0  # spent on recomputation
+
+
+class Scored(NamedTuple):
+    """A model on a set of images."""
+
+    figures: dict[str, Any]  # for JSON
+    headline: str
+    report: dict[str, Any]  # the fields of a Report that depend on the task
+    problems: list[Problem]
+
+
+class Learner(Protocol):
+    """A model in training, with this process's share of the data."""
+
+    metric: ClassVar[str]  # the name of a verdict's score
+    model: nn.Module  # what is saved
+    loss: nn.Module  # from a batch and the rows to capture into, if any, to the batch's mean loss
+    pictures: tuple[Pictures, Pictures]  # for training and validation
+
+    def __init__(self, setting: Setting) -> None: ...
+
+    def prepare(self) -> None:
+        """Reads the images once, after which the unreadable ones are known."""
+
+    def spec(self) -> dict[str, Any]:
+        """What builds the model again, for JSON."""
+
+    def new_parameters(self) -> list[nn.Parameter]:
+        """Those that no pretrained weights were loaded into."""
+
+    def batch(self, indices: np.ndarray, seed: Sequence[int]) -> Any:
+        """A training batch, whose `ids` count its images; None if none can be read. Thread-safe."""
+
+    def new_rows(self, path: Path | None = None) -> Rows:
+        """An empty table for what `loss` captures."""
+
+    def first_model(self) -> Outcome | None:
+        """Solves the head before any gradient step, if that can give a useful model."""
+
+    def close_epoch(self, captured: Rows, epoch: int) -> Outcome:
+        """Recomputes by the recipe's rule, validates and calibrates."""
+
+    def finish(self, epoch: int, update: str | None) -> tuple[Scored | None, list[Suspect]]:
+        """Scores the chosen epoch's model on the validation images, and then lets it learn from them too."""
+
+    def score(self, samples: Sequence[Sample]) -> Scored | None:
+        """The model on other images, as its predictor would score them. None if none can be read."""
+
+
+class Predictor(Protocol):
+    """A trained model at work."""
+
+    model: nn.Module
+    runtime: Runtime
+
+    def __init__(self, model: Any, classes: list[str], runtime: Runtime) -> None: ...
+
+    @staticmethod
+    def restored(spec: dict[str, Any], classes: int, weights: dict[str, Tensor]) -> nn.Module: ...
+
+    def predict(self, sources: Sequence[Any], threshold: float | None = None) -> Iterator[Prediction]: ...
+
+    def score(
+        self, samples: Sequence[Sample], protocol: str, world: World, terminal: Terminal
+    ) -> Scored | None:
+        """Each process takes its share of `samples`, and all get the whole result."""

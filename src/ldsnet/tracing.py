@@ -1,0 +1,46 @@
+"""Small tools for looking inside any network."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode, after which each module has its own mode back: a frozen norm stays frozen."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
+
+
+class _Reached(Exception):
+    pass
+
+
+def input_of(module: nn.Module, run: Callable[[], object]) -> Tensor:
+    """What `module` is given during `run`, which stops there. Threads may do this at once."""
+    caller = threading.get_ident()
+
+    def stop(_: nn.Module, args: tuple[Any, ...]) -> None:
+        if threading.get_ident() == caller:
+            raise _Reached(args[0])
+
+    with _HOOKING:
+        hook = module.register_forward_pre_hook(stop)
+    try:
+        run()
+    except _Reached as reached:
+        return reached.args[0]
+    finally:
+        hook.remove()
+    raise RuntimeError(f"{type(module).__name__} was never called")
+
+
+_HOOKING = threading.Lock()  # torch numbers its hooks with an unguarded counter

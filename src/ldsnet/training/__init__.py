@@ -1,0 +1,1 @@
+"""The one training loop, for both tasks and any number of processes."""

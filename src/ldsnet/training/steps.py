@@ -1,0 +1,80 @@
+"""One gradient step, over its parts and over the processes."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ldsnet.models.compiled import compile_blocks
+from ldsnet.recompute.rows import Rows
+from ldsnet.tasks.protocol import Learner, Setting
+from ldsnet.threads import cores, in_order
+from ldsnet.training.schedule import Schedule, optimizer_for
+
+
+class Step(NamedTuple):
+    number: int  # over the whole run
+    parts: list[Any]  # this process's batches; none if it has no image in this step
+
+
+class Stepper:
+    def __init__(self, learner: Learner, setting: Setting, schedule: Schedule) -> None:
+        self.learner, self.schedule = learner, schedule
+        self.recipe, self.runtime, self.world = setting.recipe, setting.runtime, setting.world
+        self.optimizer = optimizer_for(learner.model, learner.new_parameters(), self.recipe)
+        self.scaler = torch.amp.GradScaler(
+            self.runtime.device.type, enabled=self.runtime.precision == "float16"
+        )
+        self.loss: nn.Module = learner.loss
+        if self.recipe.compile:
+            compile_blocks(learner.model)
+        if self.world.size > 1:
+            skips = self.recipe.stochastic_depth > 0
+            self.loss = nn.parallel.DistributedDataParallel(learner.loss, find_unused_parameters=skips)
+
+    def loaded(self, batches: Iterable[tuple[int, np.ndarray]]) -> Iterator[Step]:
+        """Each numbered batch in its parts, made ready ahead of time where that does not take the model's cores."""
+
+        def load(numbered: tuple[int, np.ndarray]) -> Step:
+            number, indices = numbered
+            # Batch norm cannot train on a part of one image.
+            pieces = np.array_split(indices, max(1, min(self.recipe.accumulate, len(indices) // smallest)))
+            seed = self.recipe.seed, number, self.world.rank
+            parts = (self.learner.batch(piece, (*seed, at)) for at, piece in enumerate(pieces) if len(piece))
+            return Step(number, [part for part in parts if part is not None])
+
+        smallest = 1 if self.recipe.freeze_norms else 2
+        workers = min(cores() // 4, 8) if self.runtime.on_cpu else min(cores(), 16)
+        return in_order(load, batches, workers) if workers else map(load, batches)
+
+    def take(self, step: Step, captured: Rows | None) -> Tensor:
+        """Steps, and returns this process's share of the batch's mean loss without waiting for the device."""
+        torch.manual_seed(
+            int(np.random.SeedSequence([self.recipe.seed, step.number, self.world.rank]).generate_state(1)[0])
+        )
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak"] * self.schedule.rate(step.number)
+        images = self.schedule.images(step.number)
+        # A process with no image must still take part in averaging the gradients.
+        parts = step.parts or [self._any_batch()]
+        total = torch.zeros((), device=self.runtime.device)
+        for part in parts:
+            share = len(part.ids) / images if step.parts else 0.0
+            waits = self.world.size > 1 and part is not parts[-1]
+            with self.loss.no_sync() if waits else nullcontext():  # type: ignore[operator]
+                with self.runtime.autocast():
+                    loss = self.loss(part, captured if step.parts else None) * share
+                self.scaler.scale(loss * self.world.size).backward()
+            total += loss.detach()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return total
+
+    def _any_batch(self) -> Any:
+        while (batch := self.learner.batch(self.learner.pictures[0].readable()[:2], (0,))) is None:
+            pass  # those two are now known to be unreadable
+        return batch
