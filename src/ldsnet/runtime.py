@@ -1,6 +1,8 @@
 """The device and precision, chosen from the hardware."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +14,8 @@ from torch import Tensor
 
 from ldsnet.errors import InputError
 from ldsnet.threads import cores, in_order
+
+WORKERS = 8  # batches under way at once on a CPU; with more, the GIL would be the limit
 
 T = TypeVar("T")
 L = TypeVar("L")
@@ -26,6 +30,8 @@ class Runtime:
     @classmethod
     def choose(cls, device: str | None = None, precision: str | None = None) -> "Runtime":
         chosen = _device(device)
+        if chosen.type == "cpu":
+            _keep_freed_memory()
         return cls(chosen, precision or _precision(chosen))
 
     @property
@@ -52,6 +58,10 @@ class Runtime:
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)
 
+    def threads_each(self) -> int:
+        """The threads that `infer` gives to each batch on a CPU."""
+        return max(1, torch.get_num_threads() // WORKERS)
+
     def infer(self, load: Callable[[T], L], compute: Callable[[L], R], batches: Iterable[T]) -> Iterator[R]:
         """`compute(load(batch))` for each batch, in order and with no gradients."""
 
@@ -63,12 +73,11 @@ class Runtime:
             yield from map(computed, in_order(load, batches, min(cores(), 16)))
             return
         # A core to each batch beats every core on one: no layer waits for the slowest thread,
-        # and decoding overlaps for free. Past eight threads the GIL would be the limit.
+        # and decoding overlaps for free.
         threads = torch.get_num_threads()
-        workers = min(threads, 8)
-        torch.set_num_threads(threads // workers)
+        torch.set_num_threads(self.threads_each())
         try:
-            yield from in_order(lambda batch: computed(load(batch)), batches, workers)
+            yield from in_order(lambda batch: computed(load(batch)), batches, min(threads, WORKERS))
         finally:
             torch.set_num_threads(threads)
 
@@ -86,6 +95,14 @@ def _device(name: str | None) -> torch.device:
         raise InputError(f"there is no GPU {index}: this machine has {torch.cuda.device_count()}.")
     torch.cuda.set_device(int(index))
     return torch.device("cuda", int(index))
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns large blocks to the system when they are freed, so every step would fault them in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
 
 
 def _precision(device: torch.device) -> str:

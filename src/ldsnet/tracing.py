@@ -32,7 +32,7 @@ def input_of(module: nn.Module, run: Callable[[], object]) -> Tensor:
         if threading.get_ident() == caller:
             raise _Reached(args[0])
 
-    with _HOOKING:
+    with HOOKING:
         hook = module.register_forward_pre_hook(stop)
     try:
         run()
@@ -43,4 +43,4 @@ def input_of(module: nn.Module, run: Callable[[], object]) -> Tensor:
     raise RuntimeError(f"{type(module).__name__} was never called")
 
 
-_HOOKING = threading.Lock()  # torch numbers its hooks with an unguarded counter
+HOOKING = threading.Lock()  # torch numbers its hooks with an unguarded counter

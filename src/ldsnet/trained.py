@@ -10,10 +10,12 @@ from ldsnet.errors import InputError
 from ldsnet.history import Epoch
 from ldsnet.prediction import Prediction
 from ldsnet.runs import RunFolder
+from ldsnet.tasks import predictor_for
 
 if TYPE_CHECKING:
     from torch import nn
 
+    from ldsnet.runtime import Runtime
     from ldsnet.tasks.protocol import Predictor
 
 
@@ -42,8 +44,6 @@ class Run:
     @cached_property
     def model(self) -> "nn.Module":
         """The PyTorch module as it was trained: unfolded, on the CPU, in evaluation mode."""
-        from ldsnet.tasks import predictor_for
-
         weights = self.folder.read_weights()
         try:
             return predictor_for(self.task).restored(self.manifest["model"], len(self.classes), weights)
@@ -54,11 +54,15 @@ class Run:
             ) from error
 
     @cached_property
-    def predictor(self) -> "Predictor":
+    def runtime(self) -> "Runtime":
         from ldsnet.runtime import Runtime
-        from ldsnet.tasks import predictor_for
 
-        return predictor_for(self.task)(self.model, self.classes, Runtime.choose(self.device, self.precision))
+        # Unless asked otherwise, the answers are those of the exported model, on any hardware.
+        return Runtime.choose(self.device, self.precision or "float32")
+
+    @cached_property
+    def predictor(self) -> "Predictor":
+        return predictor_for(self.task)(self)
 
     def predict(self, images: Any, threshold: float | None = None) -> list[Prediction]:
         """One prediction for each image: a path, a folder to search, a PIL image, an array, or many of these."""

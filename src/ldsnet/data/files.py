@@ -17,6 +17,7 @@ IMAGE_SUFFIXES = (
 )
 IMAGE_FOLDERS = ("images", "imgs", "img", "jpegimages")
 _JUNK = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"}
+_OUR_OUTPUTS = ("recipe.toml", "comparison.json")  # mark what `ldsnet train .` writes among the data
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
@@ -79,7 +80,9 @@ def _identity(folder: str | Path) -> tuple[int, int] | str:
 
 def _list_folder(listing: Listing, folder: str) -> list[tuple[str, bool]]:
     """Add one folder's files to the listing. Returns its subfolders, each with whether it is a link."""
-    subfolders = []
+    subfolders: list[tuple[str, bool]] = []
+    if folder and any(os.path.exists(listing.prefix + folder + name) for name in _OUR_OUTPUTS):
+        return []
     with os.scandir(listing.prefix + folder) as entries:
         for entry in entries:
             name = entry.name

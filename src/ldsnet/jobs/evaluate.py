@@ -52,9 +52,7 @@ def evaluate(
     samples = _in_model_spelling(samples, run.classes)
     unknown = sorted(set(class_counts(samples)) - set(run.classes))
 
-    from ldsnet.processes import joined
-
-    with joined(run.predictor.runtime.device) as world:
+    with launch.world(device) as world:
         scored = run.predictor.score(samples, options.get("protocol") or dataset.protocol, world, terminal)
     if scored is None:
         raise InputError(f"none of the {WORDS[split]} in {os.fspath(data)} can be read.")
@@ -68,7 +66,7 @@ def evaluate(
         notes.append(
             f"{counted(copies[split], 'image')} of these can also be found among the training images."
         )
-    if report and world.leads:
+    if report and launch.leads():
         from ldsnet.report import Report, write_report
 
         Path(report).parent.mkdir(parents=True, exist_ok=True)

@@ -4,16 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ldsnet.data.boxes.results import as_detections, read_results
 from ldsnet.data.read import read
 from ldsnet.data.samples import ReadOptions
 from ldsnet.data.text import some_of
 from ldsnet.errors import InputError
-from ldsnet.metrics.detection import ClassScore, DetectionScore, score_detections
-
-CURVE_POINTS = 200
+from ldsnet.metrics.detection import as_dict, score_detections
 
 
 def score(
@@ -58,34 +54,6 @@ def score(
         "unknown_images": results.unknown,
         "problems": [problem._asdict() for problem in data.problems],
     }
-
-
-def as_dict(scored: DetectionScore, curves: bool = False) -> dict[str, Any]:
-    """A score in plain types, ready for JSON."""
-    return {
-        "map": scored.map,
-        **scored.extra,
-        "protocol": scored.protocol,
-        "iou": [round(float(iou), 6) for iou in scored.ious],
-        "images": scored.images,
-        "classes": {
-            name: {"ap": one.ap, "positives": one.positives, "true": one.true, "false": one.false}
-            | ({"curve": _thinned_curve(one)} if curves else {})
-            for name, one in scored.per_class.items()
-        },
-        "without_truth": scored.without_truth,
-    }
-
-
-def _thinned_curve(one: ClassScore) -> dict[str, list[float]]:
-    """Points evenly spaced along the curve, since most detections crowd into its last stretch."""
-    kept = np.arange(len(one.scores))
-    if len(kept) > CURVE_POINTS:
-        length = np.cumsum(np.diff(one.recall, prepend=0) + np.abs(np.diff(one.precision, prepend=1)))
-        spaced = np.searchsorted(length, np.linspace(length[0], length[-1], CURVE_POINTS - 1))
-        kept = np.union1d(spaced, kept[-1:])
-    curve = {"recall": one.recall, "precision": one.precision, "confidence": one.scores}
-    return {name: values[kept].round(6).tolist() for name, values in curve.items()}
 
 
 def describe(result: dict[str, Any]) -> str:

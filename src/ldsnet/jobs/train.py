@@ -31,7 +31,7 @@ def train(
 
     `options` are the command's, with underscores for dashes, and override `recipe`, a name or a TOML file.
     """
-    return train_sharing(os.fspath(data), out, recipe, resume, quiet, options, {})
+    return train_sharing(os.fspath(data), out, recipe, resume, quiet, options, None)
 
 
 def train_sharing(
@@ -41,7 +41,7 @@ def train_sharing(
     resume: bool,
     quiet: bool,
     options: dict[str, Any],
-    shelves: dict[Any, Any],
+    shelves: dict[Any, Any] | None,
 ) -> Run:
     """`train`, with frozen layers' outputs kept on `shelves` for other runs on the same data."""
     began = time.monotonic()
@@ -81,5 +81,6 @@ def train_sharing(
         from ldsnet.training.run import Training  # torch takes seconds, which bad input need not wait for
 
         about = {"command": command(data, recipe, options), "published": named.published}
+        about["data"] = os.path.abspath(data) if os.path.exists(data) else data
         about = {name: (stored or about)[name] for name in about}
         return Run(folder.path, Training(planned, folder, stored, about, terminal).run(began, shelves))

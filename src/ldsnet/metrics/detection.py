@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ldsnet.metrics.outputs import Detections
 from ldsnet.metrics.precision import average_precision
 
 PROTOCOLS = ("voc07", "voc12", "mot17", "coco")
+CURVE_POINTS = 200
 COCO_IOUS = np.linspace(0.5, 0.95, 10)
 COCO_MOST_DETECTIONS = 100  # of one class in one image
 
@@ -181,3 +182,31 @@ def score_detections(
         raise ValueError(f"there is truth for {len(truth)} images, but there are detections for {len(found)}")
     ious = COCO_IOUS if protocol == "coco" and iou is None else np.array([iou or 0.5])
     return DetectionScore(truth, found, protocol, ious)
+
+
+def as_dict(scored: DetectionScore, curves: bool = False) -> dict[str, Any]:
+    """A score in plain types, ready for JSON."""
+    return {
+        "map": scored.map,
+        **scored.extra,
+        "protocol": scored.protocol,
+        "iou": [round(float(iou), 6) for iou in scored.ious],
+        "images": scored.images,
+        "classes": {
+            name: {"ap": one.ap, "positives": one.positives, "true": one.true, "false": one.false}
+            | ({"curve": _thinned_curve(one)} if curves else {})
+            for name, one in scored.per_class.items()
+        },
+        "without_truth": scored.without_truth,
+    }
+
+
+def _thinned_curve(one: ClassScore) -> dict[str, list[float]]:
+    """Points evenly spaced along the curve, since most detections crowd into its last stretch."""
+    kept = np.arange(len(one.scores))
+    if len(kept) > CURVE_POINTS:
+        length = np.cumsum(np.diff(one.recall, prepend=0) + np.abs(np.diff(one.precision, prepend=1)))
+        spaced = np.searchsorted(length, np.linspace(length[0], length[-1], CURVE_POINTS - 1))
+        kept = np.union1d(spaced, kept[-1:])
+    curve = {"recall": one.recall, "precision": one.precision, "confidence": one.scores}
+    return {name: values[kept].round(6).tolist() for name, values in curve.items()}

@@ -18,6 +18,7 @@ def create_model(
     pretrained: bool = False,
     weights: str | None = None,
     image_size: int | None = None,
+    any_size: bool = False,
     width: int = 16,
     preact: bool = False,
     se: bool = False,
@@ -31,6 +32,7 @@ def create_model(
     pretrained: start from the published weights, downloading them if need be.
     weights: start from this local state dict instead. A last layer of another size is replaced.
     image_size: for networks that are built for one size, such as vision transformers.
+    any_size: build such a network to take every size instead, where timm can.
 
     The rest shape our own ResNets:
     width: filters in the first group; the ImageNet form has four times as many.
@@ -69,7 +71,7 @@ def create_model(
 
         outside.check_name(name)
         _refuse_structure(name, structure)
-        model = outside.create(name, num_classes, pretrained and state is None, image_size)
+        model = outside.create(name, num_classes, pretrained and state is None, image_size, any_size)
         if state is not None:
             state = outside.in_own_layout(state, model)
     if state is not None:

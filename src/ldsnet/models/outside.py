@@ -20,6 +20,11 @@ from ldsnet.models.names import NAMES
 from ldsnet.models.weights import State, fitted
 
 ALEXNET = "alexnet"
+_ANY_GRID = {"dynamic_img_size": True, "dynamic_img_pad": True}
+ANY_SIZE = {  # by timm's module
+    **dict.fromkeys(("vision_transformer", "deit", "eva"), _ANY_GRID),
+    **dict.fromkeys(("swin_transformer", "swin_transformer_v2"), {"strict_img_size": False}),
+}
 
 
 def check_name(name: str) -> None:
@@ -40,7 +45,9 @@ def check_name(name: str) -> None:
     raise InputError(f"There is no model named {name!r}. {hint}")
 
 
-def create(name: str, num_classes: int, pretrained: bool, image_size: int | None) -> nn.Module:
+def create(
+    name: str, num_classes: int, pretrained: bool, image_size: int | None, any_size: bool
+) -> nn.Module:
     """The network with a name that `check_name` accepts."""
     if name == ALEXNET:
         return (
@@ -52,6 +59,9 @@ def create(name: str, num_classes: int, pretrained: bool, image_size: int | None
     options: dict[str, Any] = {"num_classes": num_classes}
     if image_size is not None and config.fixed_input_size:
         options["img_size"] = (image_size, image_size)
+
+    if any_size:
+        options |= ANY_SIZE.get(timm.models.model_entrypoint(name.split(".")[0]).__module__.rpartition(".")[2], {})
 
     model: Any
     if not pretrained:

@@ -17,9 +17,9 @@ from ldsnet.recompute.rows import Rows
 from ldsnet.recompute.stack import Stack
 from ldsnet.ridge import Chunk, Ridge
 
-STRENGTH = 3.0  # times the mean eigenvalue of the centred features
+STRENGTH = 10.0  # times the mean eigenvalue of the centred features
 STEP_SIZES = (0.0, 0.5, 2.0, 4.0, 8.0)  # the one with the least training loss is taken
-NEW_STEPS = 6  # for a layer solved from nothing
+NEW_STEPS = 8  # for a layer solved from nothing
 FURTHER_STEPS = 3  # for a layer that training has brought close
 
 C = TypeVar("C")

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ldsnet.processes import ALONE, World
+from ldsnet.recipe import Recipe
 from ldsnet.recompute.rows import Rows
 from ldsnet.recompute.stack import Dense, Stack
 from ldsnet.ridge import Chunk, Ridge
@@ -19,6 +20,10 @@ class Settings:
     c: float = 2.0  # the ridge is I/C
     dropout: float = 0.0  # the share of neurons that keep their old weights
     seed: int = 0
+
+    @classmethod
+    def of(cls, recipe: Recipe, epoch: int) -> "Settings":
+        return cls(recipe.refit_step, recipe.refit_c, recipe.refit_dropout, recipe.seed + 100_003 * epoch)
 
     def updated(self, layer: Dense, index: int) -> Tensor:
         """1 for each neuron of layer `index` that is updated, 0 for each that dropout passes over."""

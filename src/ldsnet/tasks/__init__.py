@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ldsnet.tasks.protocol import Learner, Predictor
+    from ldsnet.tasks.protocol import Exporter, Learner, Predictor
 
 
 def learner_for(task: str) -> "type[Learner]":
@@ -24,3 +24,13 @@ def predictor_for(task: str) -> "type[Predictor]":
     from ldsnet.tasks.classify.predictor import ClassifyPredictor
 
     return ClassifyPredictor
+
+
+def exporter_for(task: str) -> "type[Exporter]":
+    if task == "detect":
+        from ldsnet.tasks.detect.exporter import DetectExporter
+
+        return DetectExporter
+    from ldsnet.tasks.classify.exporter import ClassifyExporter
+
+    return ClassifyExporter

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 if TYPE_CHECKING:
     import numpy as np
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from ldsnet.runtime import Runtime
     from ldsnet.scratch import Shelf
     from ldsnet.terminal import Terminal
+    from ldsnet.trained import Run
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -36,7 +39,7 @@ class Setting:
     world: World
     terminal: Terminal
     fingerprint: str  # of the data
-    shelves: dict[Any, Shelf] = field(default_factory=dict)  # what runs of one comparison share
+    shelves: dict[Any, Shelf] | None = None  # what runs of one comparison share
 
 
 class Verdict(NamedTuple):
@@ -99,17 +102,14 @@ class Learner(Protocol):
     def finish(self, epoch: int, update: str | None) -> tuple[Scored | None, list[Suspect]]:
         """Scores the chosen epoch's model on the validation images, and then lets it learn from them too."""
 
-    def score(self, samples: Sequence[Sample]) -> Scored | None:
-        """The model on other images, as its predictor would score them. None if none can be read."""
+    def score(self, samples: Sequence[Sample], run: Run) -> Scored | None:
+        """The finished `run` on other images, as `evaluate` would score them. None if none can be read."""
 
 
 class Predictor(Protocol):
     """A trained model at work."""
 
-    model: nn.Module
-    runtime: Runtime
-
-    def __init__(self, model: Any, classes: list[str], runtime: Runtime) -> None: ...
+    def __init__(self, run: Run) -> None: ...
 
     @staticmethod
     def restored(spec: dict[str, Any], classes: int, weights: dict[str, Tensor]) -> nn.Module: ...
@@ -117,6 +117,27 @@ class Predictor(Protocol):
     def predict(self, sources: Sequence[Any], threshold: float | None = None) -> Iterator[Prediction]: ...
 
     def score(
-        self, samples: Sequence[Sample], protocol: str, world: World, terminal: Terminal
+        self, samples: Sequence[Sample], protocol: str, world: World | None, terminal: Terminal
     ) -> Scored | None:
         """Each process takes its share of `samples`, and all get the whole result."""
+
+    def warm(self) -> None:
+        """Does now whatever lets later processes start to predict sooner."""
+
+
+class Exporter(Protocol):
+    """A trained model as an ONNX graph whose input, `image`, is uint8 (batch, height, width, 3)."""
+
+    def __init__(self, run: Run) -> None: ...
+
+    def graph(self, example: np.ndarray) -> bytes: ...
+
+    def metadata(self) -> dict[str, str]: ...
+
+    def difference(self, picture: np.ndarray, outputs: list[np.ndarray]) -> str | None:
+        """How the graph's outputs for one picture differ from PyTorch's, in words; None if they agree."""
+
+
+def pooled(own: list[T], world: World | None) -> list[T]:
+    """Every process's list, end to end."""
+    return [item for items in world.gather(own) for item in items] if world else own

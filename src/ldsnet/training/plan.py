@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from ldsnet.data.classes import class_counts
@@ -53,6 +53,8 @@ def divided(dataset: Dataset, recipe: Recipe) -> tuple[Dataset, Survey]:
 def plan(data: str, options: Mapping[str, Any]) -> Plan:
     dataset = read(data, read_options(options))
     recipe = resolved({**_inherited(options, dataset.task), **options}, dataset.task)
+    if dataset.task == "detect":
+        recipe = replace(recipe, protocol=recipe.protocol or dataset.protocol)  # type: ignore[arg-type]
     dataset, found = divided(dataset, recipe)
     require_trainable(dataset)
     train, val = dataset.splits["train"], dataset.splits.get("val", [])

@@ -25,11 +25,13 @@ from ldsnet.tasks import learner_for
 from ldsnet.tasks.protocol import Learner, Scored, Setting
 from ldsnet.terminal import Terminal
 from ldsnet.threads import cores
+from ldsnet.trained import Run
 from ldsnet.training.lines import Board, summary
 from ldsnet.training.loop import Loop
 from ldsnet.training.plan import Plan
 from ldsnet.training.stopping import StopRequests
 
+WARM_FROM = 15  # seconds of training, beside which one more for a quick `predict` goes unnoticed
 COMPILE_FROM = 500_000  # images over the whole run, from which compiling repays its minute or so
 
 
@@ -46,7 +48,7 @@ class Training:
     ) -> None:
         self.plan, self.folder, self.stored, self.about, self.terminal = plan, folder, stored, about, terminal
 
-    def run(self, began: float, shelves: dict[Any, Shelf]) -> dict[str, Any]:
+    def run(self, began: float, shelves: dict[Any, Shelf] | None) -> dict[str, Any]:
         """Trains, and returns the finished manifest."""
         plan, recipe, folder = self.plan, self.plan.recipe, self.folder
         if recipe.tensorboard:
@@ -69,7 +71,7 @@ class Training:
                 self.terminal.say(_model_line(learner, setting))
                 learner.prepare()
                 self._check_images(learner, world)
-                manifest = self._manifest(learner, hardware)
+                manifest = self._manifest(learner, hardware | {"precision": setting.runtime.precision})
                 world.from_leader(lambda: self._start(manifest))
                 try:
                     loop = Loop(learner, setting, folder, stops, began)
@@ -133,7 +135,6 @@ class Training:
             "classes": self.plan.classes,
             "model": learner.spec(),
             "parameters": sum(parameter.numel() for parameter in learner.model.parameters()),
-            "protocol": self.plan.recipe.protocol or dataset.protocol,
             "category_ids": dataset.category_ids,
             "fingerprint": self.plan.survey.fingerprint,
             **self.about,
@@ -154,8 +155,11 @@ class Training:
         world.from_leader(lambda: write_tensors(self.folder.weights, learner.model.state_dict()))
         for tensor in learner.model.state_dict().values():
             world.share(tensor)
+        recipe = self.plan.recipe
+        run = Run(self.folder.path, manifest, recipe.device, recipe.precision)
+        run.model = learner.model.eval()  # other machines need not see the folder
         tests = self.plan.dataset.splits.get("test")
-        scores = {"val": validation, "test": learner.score(tests) if tests else None}
+        scores = {"val": validation, "test": learner.score(tests, run) if tests else None}
         scored = {split: found for split, found in scores.items() if found}
         problems = self.plan.dataset.problems + self._unreadable(learner, world)
         problems += [problem for found in scored.values() for problem in found.problems]
@@ -171,6 +175,8 @@ class Training:
         }
         world.from_leader(lambda: self._close(manifest, history, scored, problems, suspects))
         shutil.rmtree(self.folder.checkpoints, ignore_errors=True)
+        if world.leads and manifest["seconds"] > WARM_FROM:
+            run.predictor.warm()
 
     def _close(
         self,

@@ -32,7 +32,8 @@ class Stepper:
         if self.recipe.compile:
             compile_blocks(learner.model)
         if self.world.size > 1:
-            skips = self.recipe.stochastic_depth > 0
+            # Stochastic depth skips blocks, and a detector's backbone may hold weights above the maps it gives.
+            skips = self.recipe.stochastic_depth > 0 or learner.metric == "mAP"
             self.loss = nn.parallel.DistributedDataParallel(learner.loss, find_unused_parameters=skips)
 
     def loaded(self, batches: Iterable[tuple[int, np.ndarray]]) -> Iterator[Step]:

@@ -1,7 +1,7 @@
 """A classifier in training."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ldsnet.batches.feed import Batch, Feed, Trunk
+from ldsnet.batches.feed import Batch, Feed
 from ldsnet.batches.pictures import DECODED_FIRST
 from ldsnet.data.samples import Sample
+from ldsnet.models.frozen import Frozen
 from ldsnet.models.spec import Normalise
 from ldsnet.recompute.calibration import Judgement
 from ldsnet.recompute.guarded import StackJudge, Update, best_of, new_heads, updates
@@ -22,35 +23,43 @@ from ldsnet.recompute.paper import Settings, paper_rule
 from ldsnet.recompute.rows import Rows
 from ldsnet.report import Suspect
 from ldsnet.scratch import Shelf
+from ldsnet.tasks.classify.features import feed_of, outputs, trunk_of
 from ldsnet.tasks.classify.network import ClassLoss, freeze_trunk
-from ldsnet.tasks.classify.predictor import ClassifyPredictor, batch_size, dense_inputs, feed_of, scored
-from ldsnet.tasks.classify.start import channel_statistics, class_weights, starting_model
+from ldsnet.tasks.classify.scoring import scored
+from ldsnet.tasks.classify.start import bears_rounding, channel_statistics, class_weights, starting_model
 from ldsnet.tasks.classify.suspects import suspects
 from ldsnet.tasks.protocol import Outcome, Scored, Setting, Verdict
+from ldsnet.tracing import input_of
+from ldsnet.trained import Run
 
 
 class ClassifyLearner:
     metric = "accuracy"
 
     def __init__(self, setting: Setting) -> None:
-        self.setting = setting
-        self.recipe, self.runtime, self.world = recipe, runtime, _ = (
-            setting.recipe,
-            setting.runtime,
-            setting.world,
-        )
+        self.setting, self.recipe, self.world = setting, setting.recipe, setting.world
+        recipe, runtime = setting.recipe, setting.runtime
         self.model = starting_model(recipe, setting.classes)
         self.model.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.head = self.model.head()
+        if (
+            recipe.precision is None
+            and recipe.weights != "none"
+            and not bears_rounding(self.model, self.head, runtime)
+        ):
+            runtime = setting.runtime = replace(runtime, precision="float32")
+        self.runtime = runtime
         self.solves_first = recipe.epochs == 0 or (recipe.refit == "guarded" and recipe.weights != "none")
         augments = recipe.flip or recipe.shift or recipe.random_crop != "off"
         top = freeze_trunk(self.model, recipe) if recipe.epochs else None
         self.top = None if augments else top  # where it is not None, the trunk's outputs are computed once
         self.weights = class_weights(setting, runtime.device) if recipe.balance else None
         self.loss = ClassLoss(self.model, self.head, recipe, self.top, self.weights)
-        self._pixels = Shelf(recipe.cache_gb) if recipe.epochs and self.top is None else None
-        self._trunk: Trunk | None = None
-        self.train, self.val = (self._feed(samples) for samples in (setting.train, setting.val))
+        pixels = Shelf(recipe.cache_gb) if recipe.epochs and self.top is None else None
+        self.train, self.val = (
+            feed_of(samples, setting, runtime, self.model.spec.view, pixels)
+            for samples in (setting.train, setting.val)
+        )
         self.pictures = self.train.pictures, self.val.pictures
         self._first: tuple[Rows, Rows] | None = None  # both splits' features, before any gradient step
 
@@ -61,16 +70,7 @@ class ClassifyLearner:
             self.model.spec = replace(self.model.spec, mean=mean, std=std)
             self.model.normalise = Normalise(mean, std).to(self.runtime.device)
         if self.solves_first or self.top is not None:
-            frozen = ClassifyPredictor(self.model, self.setting.classes, self.runtime)
-            if self.top is not None:
-                self.train.trunk = self.val.trunk = self._trunk = Trunk(
-                    partial(frozen.trunk, top=self.top), self._shelf()
-                )
-            # The copy's dense layers are folded differently, but the first one's input is the same.
-            train, val = (
-                self._rows(feed, frozen.features(feed, self.top)) for feed in (self.train, self.val)
-            )
-            self._first = train, val
+            self._first = self._first_pass()
         else:
             for pictures in self.pictures:
                 pictures.decode_all(terminal)
@@ -136,50 +136,46 @@ class ClassifyLearner:
             self.head.write(next(each.stack for each in self._proposals(rows, epoch) if each.name == update))
         return validation, found
 
-    def score(self, samples: Sequence[Sample]) -> Scored | None:
-        predictor = ClassifyPredictor(self.model, self.setting.classes, self.runtime)
-        feed = feed_of(
-            samples,
-            self.setting.classes,
-            self.world,
-            self.runtime,
-            view=self.model.spec.view,
-            trunk=self._trunk,
-        )
-        return predictor.score_feed(feed, self.top, samples, self.world, self.setting.terminal)
+    def score(self, samples: Sequence[Sample], run: Run) -> Scored | None:
+        setting = self.setting
+        if setting.shelves is None or self.top is None:
+            return run.predictor.score(samples, "", self.world, setting.terminal)
+        frozen = Frozen(self.model, run.runtime)
+        feed = feed_of(samples, setting, run.runtime, self.model.spec.view, None)
+        feed.trunk = trunk_of(frozen, self.top, setting, len(samples))
+        found = outputs(feed, partial(frozen.probabilities, top=self.top), setting, "scoring")
+        parts = [(batch.ids.cpu().numpy(), chances.cpu().numpy()) for chances, batch in found]
+        return scored(parts, list(feed.pictures.problems.values()), samples, setting.classes, self.world)
 
-    def _feed(self, samples: Sequence[Sample]) -> Feed:
-        view = self.model.spec.view
-        return feed_of(samples, self.setting.classes, self.world, self.runtime, view=view, shelf=self._pixels)
-
-    def _shelf(self) -> Shelf:
-        """For the trunk's outputs. Runs with the same frozen layers and images share it."""
-        recipe = self.recipe
-        start = recipe.seed if recipe.weights == "none" else recipe.weights
-        key = self.model.spec, start, tuple(self.top or ()), self.runtime, self.setting.fingerprint
-        if key not in self.setting.shelves:
-            self.setting.shelves[key] = Shelf(recipe.cache_gb)
-        return self.setting.shelves[key]
-
-    def _rows(self, feed: Feed, features: Iterable[tuple[Tensor, Batch]]) -> Rows:
-        rows = self.new_rows()
-        with self.setting.terminal.progress("features", len(feed.ids)) as advance:
-            for found, batch in features:
-                rows.append(found, batch.labels, batch.ids)
-                advance(len(found))
-        return rows
+    def _first_pass(self) -> tuple[Rows, Rows]:
+        """Both splits' features under the starting weights. The trunk's outputs are kept on the way."""
+        frozen, images = Frozen(self.model, self.runtime), len(self.setting.train) + len(self.setting.val)
+        example = frozen.model.probe()
+        if self.top is not None:
+            self.train.trunk = self.val.trunk = trunk_of(frozen, self.top, self.setting, images)
+            example = frozen.trunk(example, self.top)
+        features = frozen.fastest(partial(frozen.features, top=self.top), example, images)
+        return self._rows(self.train, features), self._rows(self.val, features)
 
     def _fresh(self, feed: Feed) -> Rows:
         """A split's features under the weights as they are now."""
+
+        def features(inputs: Tensor) -> Tensor:
+            with self.runtime.autocast():
+                return input_of(self.head.modules[0], lambda: self.loss.logits(inputs)).flatten(1)
+
         self.loss.eval()
-        size = batch_size(self.model, self.runtime) * (1 if self.top is None else 4)
-        return self._rows(feed, dense_inputs(feed, self.loss.logits, self.head.modules[0], size))
+        return self._rows(feed, features)
+
+    def _rows(self, feed: Feed, features: Callable[[Tensor], Tensor]) -> Rows:
+        rows = self.new_rows()
+        for found, batch in outputs(feed, features, self.setting, "features"):
+            rows.append(found, batch.labels, batch.ids)
+        return rows
 
     def _proposals(self, rows: Rows, epoch: int) -> Iterator[Update]:
         recipe, stack = self.recipe, self.head.read(rows.device)
-        settings = Settings(
-            recipe.refit_step, recipe.refit_c, recipe.refit_dropout, recipe.seed + 100_003 * epoch
-        )
+        settings = Settings.of(recipe, epoch)
         if recipe.refit == "paper":
             yield Update("paper's rule", paper_rule(stack, rows, settings, self.world))
         elif recipe.refit == "guarded":

@@ -1,143 +1,132 @@
-"""A trained classifier at work."""
+"""A trained classifier at work. With its graph in the cache, it never imports torch."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from ldsnet.batches.feed import Batch, Feed
 from ldsnet.batches.pictures import Pictures
-from ldsnet.data.samples import Problem, Sample
-from ldsnet.metrics.classification import UNKNOWN, score_classes
-from ldsnet.models.classifier import Classifier, ClassifierSpec
-from ldsnet.models.inference import cast_weights, for_inference
+from ldsnet.batches.views import Square
+from ldsnet.data.samples import Sample
+from ldsnet.onnx_session import CachedGraph, session_of
 from ldsnet.prediction import Prediction
-from ldsnet.processes import ALONE, World
-from ldsnet.runtime import Runtime
+from ldsnet.tasks.classify.scoring import scored
 from ldsnet.tasks.protocol import Scored
 from ldsnet.terminal import Terminal
-from ldsnet.threads import spans
-from ldsnet.tracing import input_of
+from ldsnet.threads import cores, in_order, spans
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ldsnet.models.classifier import Classifier
+    from ldsnet.models.frozen import Frozen
+    from ldsnet.processes import World
+    from ldsnet.trained import Run
+
+Answers = Iterator[
+    tuple[list[int], np.ndarray]
+]  # for each batch, the readable images' indices and probabilities
 
 
-def batch_size(model: Classifier, runtime: Runtime) -> int:
+def batch_size(view: Square, on_cpu: bool) -> int:
     """For inference. On a CPU, few enough images for a layer's activations to stay in cache."""
-    pixels = 8 * 224**2 if runtime.on_cpu else 128 * 224**2
-    return max(1, min(pixels // model.spec.view.size**2, 128 if runtime.on_cpu else 2048))
-
-
-def feed_of(
-    samples: Sequence[Sample], classes: list[str], world: World, runtime: Runtime, **how: Any
-) -> Feed:
-    """This process's share of `samples`: every image goes to one process, and none is repeated as padding."""
-    number = {name: index for index, name in enumerate(classes)}
-    own = samples[world.rank :: world.size]
-    labels = np.array([number.get(sample.label or "", UNKNOWN) for sample in own], np.int64)
-    ids = np.arange(world.rank, len(samples), world.size)
-    return Feed(Pictures(own, how["view"], how.get("shelf")), labels, ids, runtime, how.get("trunk"))
-
-
-def dense_inputs(
-    feed: Feed, run: Callable[[Tensor], object], first_dense: nn.Module, size: int
-) -> Iterator[tuple[Tensor, Batch]]:
-    """The first dense layer's input, in float32, for each batch of readable images."""
-
-    def compute(batch: Batch | None) -> tuple[Tensor, Batch] | None:
-        if batch is None:
-            return None
-        with feed.runtime.autocast():
-            return input_of(first_dense, lambda: run(batch.inputs)).flatten(1).float(), batch
-
-    readable = feed.pictures.readable()
-    batches = (readable[span].tolist() for span in spans(len(readable), size))
-    return (found for found in feed.runtime.infer(feed.batch, compute, batches) if found)
+    return max(1, min((8 if on_cpu else 128) * 224**2 // view.size**2, 128 if on_cpu else 2048))
 
 
 class ClassifyPredictor:
-    def __init__(self, model: Classifier, classes: list[str], runtime: Runtime) -> None:
-        self.classes, self.runtime = classes, runtime
-        self.model = for_inference(model, lambda copy: copy(copy.probe()))
-        self.model.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.head = self.model.head()
-        # The dense layers stay in float32: bfloat16 logits have two or three digits.
-        self.stack = self.head.read(runtime.device)
-        cast_weights(self.model, runtime.dtype, self.head.modules)
+    def __init__(self, run: "Run") -> None:
+        self.run, self.view = run, Square(**run.manifest["model"]["view"])
+        self._session: Callable[[np.ndarray], np.ndarray] | None = None
+        self._traced = False
 
     @staticmethod
-    def restored(spec: dict[str, Any], classes: int, weights: dict[str, Tensor]) -> Classifier:
+    def restored(spec: dict[str, Any], classes: int, weights: dict[str, "Tensor"]) -> "Classifier":
+        from ldsnet.models.classifier import Classifier, ClassifierSpec
+
         model = Classifier(ClassifierSpec.from_json(spec), classes)
         model.load_state_dict(weights)
         return model.eval()
 
-    def trunk(self, pixels: Tensor, top: list[str]) -> Tensor:
-        with self.runtime.autocast():
-            return self.model.trunk(pixels, top)
-
-    def features(self, feed: Feed, top: list[str] | None = None) -> Iterator[tuple[Tensor, Batch]]:
-        """`top` names the blocks above the feed's trunk, if it has one."""
-        run = self.model if top is None else lambda inputs: self.model.from_trunk(inputs, top)
-        return dense_inputs(feed, run, self.head.modules[0], batch_size(self.model, self.runtime))
-
-    def probabilities(self, features: Tensor) -> np.ndarray:
-        return (self.stack(features) / self.model.temperature).softmax(1).cpu().numpy()
-
     def predict(self, sources: Sequence[Any], threshold: float | None = None) -> Iterator[Prediction]:
-        feed = feed_of(
-            [Sample("", source) for source in sources], [], ALONE, self.runtime, view=self.model.spec.view
-        )
+        pictures = Pictures([Sample("", source) for source in sources], self.view)
         done = 0
 
         def unreadable(until: int) -> Iterator[Prediction]:
-            return (Prediction(error=feed.pictures.problems[index].detail) for index in range(done, until))
+            return (Prediction(error=pictures.problems[index].detail) for index in range(done, until))
 
-        for features, batch in self.features(feed):
-            for index, chances in zip(batch.ids.tolist(), self.probabilities(features), strict=True):
+        for indices, probabilities in self._answers(pictures):
+            for index, chances in zip(indices, probabilities, strict=True):
                 yield from unreadable(index)
                 best = int(chances.argmax())
-                yield Prediction(None, self.classes[best], float(chances[best]), chances)
+                yield Prediction(None, self.run.classes[best], float(chances[best]), chances)
                 done = index + 1
         yield from unreadable(len(sources))
 
     def score(
-        self, samples: Sequence[Sample], protocol: str, world: World, terminal: Terminal
+        self, samples: Sequence[Sample], protocol: str, world: "World | None", terminal: Terminal
     ) -> Scored | None:
-        feed = feed_of(samples, self.classes, world, self.runtime, view=self.model.spec.view)
-        return self.score_feed(feed, None, samples, world, terminal)
-
-    def score_feed(
-        self, feed: Feed, top: list[str] | None, samples: Sequence[Sample], world: World, terminal: Terminal
-    ) -> Scored | None:
+        own = np.arange(len(samples))[slice(world.rank, None, world.size) if world else slice(None)]
+        pictures = Pictures([samples[index] for index in own], self.view)
         parts = []
-        with terminal.progress("scoring", len(feed.ids)) as advance:
-            for features, batch in self.features(feed, top):
-                parts.append((batch.ids.cpu().numpy(), self.probabilities(features)))
-                advance(len(features))
-        return scored(parts, list(feed.pictures.problems.values()), samples, self.classes, world)
+        with terminal.progress("scoring", len(own)) as advance:
+            for indices, probabilities in self._answers(pictures):
+                parts.append((own[indices], probabilities))
+                advance(len(indices))
+        return scored(parts, list(pictures.problems.values()), samples, self.run.classes, world)
 
+    def warm(self) -> None:
+        if not self._traced and self._session is None:
+            self._traced = True
+            if graph := self._frozen.graph(self._frozen.probabilities, self._frozen.model.probe()):
+                self._session = session_of(graph)
+                if self._cached:
+                    self._cached.write(graph)
 
-def scored(
-    parts: list[tuple[np.ndarray, np.ndarray]],
-    problems: list[Problem],
-    samples: Sequence[Sample],
-    classes: list[str],
-    world: World,
-) -> Scored | None:
-    """The figures for every process's (ids, probabilities), whose ids index `samples`."""
-    parts = [part for own in world.gather(parts) for part in own]
-    problems = sorted(problem for own in world.gather(problems) for problem in own)
-    if not sum(len(ids) for ids, _ in parts):
-        return None
-    ids, probabilities = map(np.concatenate, zip(*parts, strict=True))
-    order = ids.argsort()
-    seen = [samples[index] for index in ids[order]]
-    number = {name: index for index, name in enumerate(classes)}
-    truth = np.array([number.get(sample.label or "", UNKNOWN) for sample in seen])
-    score = score_classes(probabilities[order], truth, classes)
-    words = f"accuracy {score.accuracy:.1%} (95% interval {score.interval[0]:.1%} to {score.interval[1]:.1%})"
-    if score.balanced_accuracy is not None and f"{score.balanced_accuracy:.1%}" != f"{score.accuracy:.1%}":
-        words += f", balanced accuracy {score.balanced_accuracy:.1%}"
-    if score.top5 is not None:
-        words += f", top-5 error {1 - score.top5:.1%}"
-    return Scored(score.as_dict(), words, {"samples": seen, "class_score": score}, problems)
+    @cached_property
+    def _cached(self) -> CachedGraph | None:
+        run = self.run
+        usual = run.device is None and run.precision in (None, "float32") and run.folder.weights.is_file()
+        return CachedGraph(run.folder.weights, run.manifest["model"]) if usual else None
+
+    @cached_property
+    def _frozen(self) -> "Frozen":
+        from ldsnet.models.frozen import Frozen
+
+        return Frozen(self.run.model, self.run.runtime)  # type: ignore[arg-type]
+
+    def _answers(self, pictures: Pictures) -> Answers:
+        count = len(pictures.samples)
+        if (
+            self._session is None
+            and "_frozen" not in vars(self)
+            and self._cached
+            and (graph := self._cached.read())
+        ):
+            self._session = session_of(graph)
+        if self._session is None:
+            from ldsnet.models.frozen import GRAPH_FROM
+
+            if count >= GRAPH_FROM:
+                self.warm()
+        found: Iterable[tuple[list[int], Any]]
+        if session := self._session:
+
+            def answer(span: range) -> tuple[list[int], Any]:
+                arrays, kept = pictures.take(span)
+                return kept, session(np.stack(arrays)) if kept else None
+
+            # Small batches where there are few images, so that every core has one.
+            size = min(batch_size(self.view, True), max(1, count // cores()))
+            found = in_order(answer, spans(count, size), cores())
+        else:
+            runtime = self._frozen.runtime
+
+            def compute(taken: tuple[list[np.ndarray], list[int]]) -> tuple[list[int], Any]:
+                arrays, kept = taken
+                return kept, self._frozen.probabilities(
+                    runtime.send(np.stack(arrays))
+                ).cpu().numpy() if kept else None
+
+            found = runtime.infer(pictures.take, compute, spans(count, batch_size(self.view, runtime.on_cpu)))
+        return ((kept, probabilities) for kept, probabilities in found if kept)

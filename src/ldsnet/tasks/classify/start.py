@@ -11,9 +11,14 @@ from ldsnet.batches.pictures import DECODED_FIRST, Pictures
 from ldsnet.models.classifier import Classifier
 from ldsnet.processes import World
 from ldsnet.recipe import Recipe
+from ldsnet.recompute.stack import Head
 from ldsnet.runs import RunFolder, is_run
+from ldsnet.runtime import Runtime
 from ldsnet.tasks.protocol import Setting
 from ldsnet.threads import cores, in_order, spans
+from ldsnet.tracing import evaluating, input_of
+
+ROUNDING = 0.02
 
 
 def starting_model(recipe: Recipe, classes: list[str]) -> Classifier:
@@ -25,6 +30,17 @@ def starting_model(recipe: Recipe, classes: list[str]) -> Classifier:
         model.head().modules[-1].reset_parameters()
     spec = replace(model.spec, mean=tuple(earlier["model"]["mean"]), std=tuple(earlier["model"]["std"]))
     return Classifier(spec, len(classes), model.network)
+
+
+def bears_rounding(model: Classifier, head: Head, runtime: Runtime) -> bool:
+    """Whether mixed precision leaves the features nearly as they are. MobileNets' move by several percent."""
+    if runtime.precision == "float32":
+        return True
+    with evaluating(model), torch.no_grad():
+        exact = input_of(head.modules[0], lambda: model(model.probe()))
+        with runtime.autocast():
+            rounded = input_of(head.modules[0], lambda: model(model.probe()))
+    return bool((rounded - exact).norm() <= ROUNDING * exact.norm())
 
 
 def class_weights(setting: Setting, device: torch.device) -> Tensor:
