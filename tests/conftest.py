@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from scenes import TINY, TINY_DETECTOR, box_table, colour_folders
+
+import ldsnet
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -23,3 +26,44 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["LDSNET_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """Class folders in train and test splits. Not to be changed."""
+    root = tmp_path_factory.mktemp("colours")
+    colour_folders(root / "train", 15)
+    colour_folders(root / "test", 5, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def rectangles(tmp_path_factory):
+    return box_table(tmp_path_factory.mktemp("rectangles"), 20)
+
+
+@pytest.fixture(scope="session")
+def classifier(colours, tmp_path_factory):
+    return ldsnet.train(colours, out=tmp_path_factory.mktemp("classifier"), **TINY | {"epochs": 4})
+
+
+@pytest.fixture(scope="session")
+def detector(rectangles, tmp_path_factory):
+    options = TINY_DETECTOR | {"epochs": 8, "batch_size": 2, "holdout": 0.2}
+    return ldsnet.train(rectangles, out=tmp_path_factory.mktemp("detector"), **options)
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """The default backbone's name, once its weights are at hand."""
+    name = "mobilenetv4_conv_small.e2400_r224_in1k"
+    try:
+        ldsnet.create_model(name, pretrained=True)
+    except ldsnet.InputError as error:
+        pytest.skip(str(error))
+    return name

@@ -167,7 +167,9 @@ def _inside_called(network: nn.Module, name: str, calls: dict[nn.Module, Any]) -
 
 def _without_stride(group: nn.Module) -> None:
     """Group 4 works on 7×7 crops, which a stock ResNet's first block would halve."""
-    for module in group.modules():
+    for name, module in list(group.named_modules()):
         stride = getattr(module, "stride", 1)
-        if stride in (2, (2, 2)) and isinstance(vars(module).get("stride"), int | tuple):
+        if isinstance(module, nn.AvgPool2d):
+            group.set_submodule(name, nn.Identity())
+        elif stride in (2, (2, 2)) and isinstance(vars(module).get("stride"), int | tuple):
             module.stride = 1 if stride == 2 else (1, 1)  # type: ignore[assignment]

@@ -12,7 +12,7 @@ class _Resize(torch.autograd.Function):
 
     @staticmethod
     def forward(_: Any, images: Tensor, size: Tensor, mode: str) -> Tensor:
-        return F.interpolate(images, size.tolist(), mode=mode, antialias=True)
+        return F.interpolate(images, size[2:].tolist(), mode=mode, antialias=True)
 
     @staticmethod
     def symbolic(graph: Any, images: Any, size: Any, mode: str) -> Any:
@@ -21,14 +21,14 @@ class _Resize(torch.autograd.Function):
         cubic = {"cubic_coeff_a_f": -0.5} if mode == "bicubic" else {}
         resized = graph.op(
             "Resize", images, absent, absent, size,
-            mode_s=mode.removeprefix("bi"), axes_i=[2, 3], antialias_i=1, exclude_outside_i=1, **cubic,
+            mode_s=mode.removeprefix("bi"), antialias_i=1, exclude_outside_i=1, **cubic,
         )  # fmt: skip
         return resized.setType(images.type().with_sizes([None, 3, None, None]))
 
 
 def height_and_width(pixels: Tensor) -> Tensor:
     """Of (n, h, w, 3) pixels, as float64 values that tracing keeps free."""
-    return torch._shape_as_tensor(pixels)[1:3].double()
+    return torch._shape_as_tensor(pixels).double()[[1, 2]]
 
 
 def rounded(lengths: Tensor) -> Tensor:
@@ -38,6 +38,7 @@ def rounded(lengths: Tensor) -> Tensor:
 def resized(pixels: Tensor, size: Tensor, mode: str) -> Tensor:
     """(n, h, w, 3) pixels at height and width `size`. Pillow goes across, rounds, goes down and rounds again."""
     images = pixels.permute(0, 3, 1, 2).float()
-    for step in (torch.stack([torch._shape_as_tensor(pixels)[1], size[1]]), size):
-        images = (_Resize.apply(images, step, mode) + 0.5).floor().clamp(0, 255)
+    count, channels, height, _ = torch._shape_as_tensor(images).unbind()
+    for rows in (height, size[0]):
+        images = (_Resize.apply(images, torch.stack([count, channels, rows, size[1]]), mode) + 0.5).floor().clamp(0, 255)
     return images.permute(0, 2, 3, 1)

@@ -1,0 +1,68 @@
+"""Small made-up data sets that a tiny network can learn in a second or two."""
+
+import csv
+import os
+import subprocess
+import sys
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+COLOURS = {"red": (220, 40, 40), "green": (40, 200, 60), "blue": (50, 60, 230)}
+TINY = {"model": "lds1b_resnet8", "width": 4, "image_size": 16, "batch_size": 8, "epochs": 2, "quiet": True}
+TINY_DETECTOR = {"model": "plain_resnet8", "width": 4, "image_size": 48, "epochs": 1, "quiet": True}
+
+
+def colour_folders(root, each=12, names=tuple(COLOURS), seed=0):
+    """A folder for each class, of noisy pictures in its colour and of several shapes."""
+    random = np.random.default_rng(seed)
+    for name, colour in zip(names, COLOURS.values(), strict=False):
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for number in range(each):
+            pixels = random.normal(random.normal(colour, 25), 40, (*random.integers(18, 30, 2), 3))
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / name / f"{number:03}.png")
+    return root
+
+
+def box_table(root, images=12, names=("red", "blue"), seed=0):
+    """Coloured rectangles on noise with a table of their boxes. The first image has none."""
+    random = np.random.default_rng(seed)
+    root.mkdir(parents=True, exist_ok=True)
+    rows = [("path", "label", "x1", "y1", "x2", "y2"), ("000.png", "", "", "", "", "")]
+    for number in range(images):
+        image = Image.fromarray(random.integers(90, 140, (64, 96 - number % 3 * 8, 3), np.uint8))
+        for side, (name, colour) in enumerate(zip(names, COLOURS.values(), strict=False) if number else ()):
+            x, y = 40 * side + random.integers(0, 14), random.integers(0, 34)
+            width, height = random.integers(16, 26, 2)
+            ImageDraw.Draw(image).rectangle((x, y, x + width - 1, y + height - 1), colour)
+            rows.append((f"{number:03}.png", name, x, y, x + width, y + height))
+        image.save(root / f"{number:03}.png")
+    with (root / "boxes.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+    return root
+
+
+def flags(options):
+    """Keywords of `train` as its command line."""
+    words = []
+    for name, value in options.items():
+        words += [f"--{name.replace('_', '-')}"] + ([] if value is True else [str(value)])
+    return words
+
+
+def python(*words, **environment):
+    """Another Python process, run to its end."""
+    command = [sys.executable, *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=280)
+
+
+def weights_of(run):
+    from safetensors.torch import load_file
+
+    return load_file(f"{run}/model.safetensors")
+
+
+def assert_same_weights(one, other):
+    one, other = weights_of(one), weights_of(other)
+    assert one.keys() == other.keys()
+    assert [name for name in one if not one[name].equal(other[name])] == []

@@ -1,0 +1,102 @@
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from scenes import TINY, TINY_DETECTOR, assert_same_weights, colour_folders, flags, python, weights_of
+
+import ldsnet
+
+pytestmark = pytest.mark.slow
+FAULTY = Path(__file__).parents[1] / "faulty.py"
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def torchrun(processes, *words, port=None):
+    address = ("--master-addr", "127.0.0.1", "--master-port", port or free_port())
+    loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "CUDA_VISIBLE_DEVICES": ""}
+    done = python("-m", "torch.distributed.run", "--nproc-per-node", processes, *address, *words, **loopback)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.fixture(scope="module")
+def uneven(tmp_path_factory):
+    """53 training, 6 held-out and 11 test images."""
+    root = tmp_path_factory.mktemp("uneven")
+    colour_folders(root / "train", 20)
+    colour_folders(root / "test", 4, seed=1)
+    (root / "train/red/000.png").unlink()
+    (root / "test/red/000.png").unlink()
+    return root
+
+
+def assert_same_results(one, other):
+    torch.testing.assert_close(weights_of(one), weights_of(other), atol=1e-5, rtol=1e-5)
+    one, other = ldsnet.load(one).results, ldsnet.load(other).results
+    for split in ("val", "test"):
+        assert (one[split]["images"], one[split]["classes"]) == (other[split]["images"], other[split]["classes"])
+        assert one[split]["loss"] == pytest.approx(other[split]["loss"], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("processes", "options"),
+    [
+        (2, {}),  # more images than features
+        (3, {"width": 32, "balance": True}),  # fewer
+        (2, {"model": "test_efficientnet_gn", "weights": "none", "width": 16, "image_size": 32}),
+        (3, {"model": "mobilenetv3_small_050", "weights": "none", "width": 16, "refit": "paper"}),  # two layers
+    ],
+    ids=str,
+)
+def test_the_closed_form_head_is_the_one_process_head(processes, options, uneven, tmp_path):
+    options = TINY | {"epochs": 0, "device": "cpu"} | options
+    ldsnet.train(uneven, out=tmp_path / "one", **options)
+    done = torchrun(processes, "-m", "ldsnet", "train", uneven, *flags(options | {"out": tmp_path / "many"}))
+    assert done.stdout.split() == [str(tmp_path / "many")]
+    assert_same_results(tmp_path / "one", tmp_path / "many")
+
+
+def test_two_launchers_as_two_nodes_take_the_one_process_steps(classifier, uneven, tmp_path):
+    # One batch of all the images, and frozen norms, make the steps independent of how images are shared out.
+    options = {"weights": classifier.path, "batch_size": 64, "optimizer": "sgd", "lr": 0.01, "refit": "paper"}
+    options |= {"epochs": 2, "precision": "float32", "keep": "last", "device": "cpu", "accumulate": 2}
+    ldsnet.train(uneven, out=tmp_path / "one", **options)
+    port = free_port()
+
+    def node(rank):
+        own = flags(options | {"out": tmp_path / f"node{rank}"})
+        return torchrun(1, "--nnodes", 2, "--node-rank", rank, "-m", "ldsnet", "train", uneven, *own, port=port)
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(node, range(2))
+    assert "epoch 2/2" in first.stderr and "epoch" not in second.stderr
+    assert not list((tmp_path / "node1").glob("*"))
+    assert_same_results(tmp_path / "one", tmp_path / "node0")
+
+
+def test_a_killed_worker_is_restarted_and_the_run_ends_as_it_would_have(uneven, tmp_path):
+    options = TINY | {"epochs": 3, "stochastic_depth": 0.5, "checkpoint_seconds": 0}
+    del options["quiet"]
+    torchrun(2, "-m", "ldsnet", "train", uneven, *flags(options | {"out": tmp_path / "whole"}))
+    own = flags(options | {"out": tmp_path / "killed"})
+    done = torchrun(2, "--max-restarts", 1, FAULTY, "SIGKILL", 10, "train", uneven, *own)
+    assert "lost contact" in done.stderr
+    assert "resuming after 9 of 21 steps" in done.stderr
+    assert_same_weights(tmp_path / "whole", tmp_path / "killed")
+
+
+def test_a_detector_trains_and_is_scored_across_processes(detector, rectangles, tmp_path):
+    options = TINY_DETECTOR | {"weights": detector.path, "batch_size": 2, "holdout": 0.2, "out": tmp_path}
+    torchrun(3, "-m", "ldsnet", "train", rectangles, *flags(options))  # one process has no image in each step
+    alone = ldsnet.evaluate(tmp_path, rectangles, quiet=True)
+    shared = json.loads(torchrun(3, "-m", "ldsnet", "evaluate", tmp_path, rectangles, "--json").stdout)
+    assert shared["images"] == alone["images"] == 20
+    assert shared["map"] == pytest.approx(alone["map"]) and alone["map"] > 0.7

@@ -1,0 +1,101 @@
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from scenes import TINY, TINY_DETECTOR, assert_same_weights, flags, python
+
+import ldsnet
+from ldsnet.training import run as run_module
+from ldsnet.training.steps import Stepper
+
+FAULTY = Path(__file__).parents[1] / "faulty.py"
+OPTIONS = TINY | {"epochs": 3, "stochastic_depth": 0.3}  # five steps an epoch
+
+
+@pytest.fixture(scope="module")
+def whole(colours, tmp_path_factory):
+    return ldsnet.train(colours, out=tmp_path_factory.mktemp("whole"), **OPTIONS).path
+
+
+def stopped_at(step, data, out, monkeypatch, **options):
+    take = Stepper.take
+
+    def take_and_signal(stepper, own, captured):
+        if own.number == step:
+            signal.raise_signal(signal.SIGINT)
+        return take(stepper, own, captured)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="--resume"):
+        patch.setattr(Stepper, "take", take_and_signal)
+        ldsnet.train(data, out=out, **options)
+
+
+@pytest.mark.parametrize("step", [0, 4, 7])
+def test_ctrl_c_saves_and_the_run_goes_on_exactly(step, whole, colours, tmp_path, monkeypatch):
+    stopped_at(step, colours, tmp_path, monkeypatch, **OPTIONS)
+    run = ldsnet.train(colours, out=tmp_path, resume=True, quiet=True)
+    assert_same_weights(whole, tmp_path)
+    assert [e.train_loss for e in run.history] == [e.train_loss for e in ldsnet.load(whole).history]
+    assert not (tmp_path / "checkpoint").exists()
+
+
+@pytest.mark.parametrize("task", ["tuning", "detecting"])
+def test_adamw_runs_resume_exactly(task, classifier, colours, rectangles, tmp_path, monkeypatch):
+    tuning = {"weights": classifier.path, "batch_size": 8, "keep": "last", "quiet": True}
+    data, options = (colours, tuning) if task == "tuning" else (rectangles, TINY_DETECTOR)
+    ldsnet.train(data, out=tmp_path / "whole", **options | {"epochs": 2})
+    stopped_at(5, data, tmp_path / "cut", monkeypatch, **options | {"epochs": 2})
+    ldsnet.train(data, out=tmp_path / "cut", resume=True, quiet=True)
+    assert_same_weights(tmp_path / "whole", tmp_path / "cut")
+
+
+def test_a_death_after_the_last_solve_does_not_repeat_it(whole, colours, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(run_module, "write_report", lambda *_: 1 / 0)
+        ldsnet.train(colours, out=tmp_path, **OPTIONS)
+    for _ in range(2):  # the second finds it finished
+        ldsnet.train(colours, out=tmp_path, resume=True, **OPTIONS)
+    assert_same_weights(whole, tmp_path)
+
+
+def test_other_options_or_data_are_refused_by_name(colours, tmp_path, monkeypatch):
+    data = shutil.copytree(colours, tmp_path / "data")
+    stopped_at(2, data, tmp_path / "run", monkeypatch, **OPTIONS)
+    with pytest.raises(ldsnet.InputError, match="started with epochs = 3, not 4"):
+        ldsnet.train(data, out=tmp_path / "run", resume=True, epochs=4)
+    (data / "train/red/000.png").rename(data / "train/blue/moved.png")
+    with pytest.raises(ldsnet.InputError, match="images or labels"):
+        ldsnet.train(data, out=tmp_path / "run", resume=True)
+
+
+def test_resume_with_nothing_to_resume_starts_afresh(whole, colours, tmp_path):
+    ldsnet.train(colours, out=tmp_path / "new", resume=True, **OPTIONS)
+    assert_same_weights(whole, tmp_path / "new")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "count", "seconds", "status"),
+    [
+        ("SIGKILL", 2, 600, -9),
+        ("SIGKILL", 8, 600, -9),
+        ("SIGKILL", 13, 0, -9),
+        ("SAVE", 1, 600, -9),
+        ("SAVE", 10, 0, -9),
+        ("SIGTERM", 8, 600, 143),
+        ("FULL", 8, 600, 1),
+    ],
+)
+def test_a_killed_run_resumes_to_the_same_weights(fault, count, seconds, status, whole, colours, tmp_path):
+    options = flags(OPTIONS | {"checkpoint_seconds": seconds, "out": tmp_path})
+    killed = python(FAULTY, fault, count, "train", colours, *options)
+    assert killed.returncode == status, killed.stderr
+    assert "Traceback" not in killed.stderr
+    if count > 5:
+        assert ldsnet.load(tmp_path).predict(colours / "test/red/000.png")[0].confidence > 0
+    if status > 0:
+        assert f"The best model so far is in {tmp_path}" in killed.stderr
+    ldsnet.train(colours, out=tmp_path, resume=True, **OPTIONS)
+    assert_same_weights(whole, tmp_path)
+    assert not list(tmp_path.glob(".*"))
