@@ -28,6 +28,7 @@ def test_train_prints_the_run_and_tells_the_rest_on_standard_error(colours, tmp_
 def test_evaluate_and_check_give_json(classifier, colours, capsys):
     status, out, _ = command(capsys, "evaluate", classifier.path, colours, "--split", "train", "--json")
     assert (status, json.loads(out)["images"], json.loads(out)["top5_error"]) == (0, 45, None)
+    assert "was trained on these images" in json.loads(out)["notes"][0]
     assert len(list(classifier.path.glob("evaluations/*/report.html"))) == 1
     status, out, _ = command(capsys, "check", colours, "--json")
     assert (status, json.loads(out)["splits"]["test"]["images"]) == (0, 15)
@@ -57,7 +58,9 @@ def test_predict_gives_every_file_a_row_and_tells_of_bad_ones(classifier, colour
     assert good[:2] == [str(tmp_path / "deep/é [1].PNG"), "red"]
     assert empty[1:] == ["", "unreadable: the file is empty"] and text[2].startswith("unreadable")
     assert "a.jpg" in err
-    assert command(capsys, "predict", classifier.path, tmp_path / "deep", "--out", tmp_path / "out.json")[0] == 0
+    assert (
+        command(capsys, "predict", classifier.path, tmp_path / "deep", "--out", tmp_path / "out.json")[0] == 0
+    )
     assert [row["label"] for row in json.loads((tmp_path / "out.json").read_text())] == ["red"]
 
 
@@ -72,23 +75,42 @@ def test_paths_images_and_arrays_get_the_same_answer(classifier, colours):
     path = colours / "test/green/001.png"
     run, image = ldsnet.load(classifier.path), Image.open(path)
     array = np.array(image)
-    found = [*run.predict([path, str(path), image, array]), *run.predict(array), *run.predict(np.stack([array] * 2))]
+    found = [
+        *run.predict([path, str(path), image, array]),
+        *run.predict(array),
+        *run.predict(np.stack([array] * 2)),
+    ]
     assert [each.label for each in found] == ["green"] * 7
-    np.testing.assert_allclose([each.probabilities for each in found], [found[0].probabilities] * 7, atol=1e-5)
+    np.testing.assert_allclose(
+        [each.probabilities for each in found], [found[0].probabilities] * 7, atol=1e-5
+    )
     assert run.predict([]) == []
+    fresh = ldsnet.load(classifier.path)
+    fresh.model.temperature.fill_(100)
+    assert fresh.predict(path)[0].confidence == pytest.approx(found[0].confidence)
 
 
 @pytest.mark.slow
-def test_a_cached_graph_gives_the_same_answers_without_torch_and_is_never_stale(classifier, colours, tmp_path):
+def test_a_cached_graph_gives_the_same_answers_without_torch_and_is_never_stale(
+    classifier, colours, tmp_path
+):
     path = shutil.copytree(classifier.path, tmp_path / "run")
     script = f"import ldsnet, sys; print(ldsnet.load('{path}').predict('{colours}/test')[0].confidence, 'torch' in sys.modules)"
     wanted = ldsnet.load(path, "cpu").predict(colours / "test")[0].confidence
-    assert python("-c", f"import ldsnet; ldsnet.load('{path}').predictor.warm()", CUDA_VISIBLE_DEVICES="").returncode == 0
+    assert (
+        python(
+            "-c", f"import ldsnet; ldsnet.load('{path}').predictor.warm()", CUDA_VISIBLE_DEVICES=""
+        ).returncode
+        == 0
+    )
     confidence, imported = python("-c", script).stdout.split()
     assert (float(confidence), imported) == (pytest.approx(wanted, abs=1e-5), "False")
     other = ldsnet.train(colours, out=tmp_path / "other", seed=1, **TINY)
     shutil.copy(other.path / "model.safetensors", path)
-    assert ldsnet.load(path).predict(colours / "test")[0].confidence == other.predict(colours / "test")[0].confidence
+    assert (
+        ldsnet.load(path).predict(colours / "test")[0].confidence
+        == other.predict(colours / "test")[0].confidence
+    )
 
 
 @pytest.mark.parametrize(
@@ -127,7 +149,16 @@ def test_bad_input_gets_one_line_and_leaves_nothing(words, cause, tmp_path, caps
 
 @pytest.mark.slow
 def test_weights_that_cannot_be_downloaded(colours, tmp_path):
-    done = python("-m", "ldsnet", "train", colours, "--out", tmp_path / "run", HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path))
+    done = python(
+        "-m",
+        "ldsnet",
+        "train",
+        colours,
+        "--out",
+        tmp_path / "run",
+        HF_HUB_OFFLINE="1",
+        HF_HUB_CACHE=str(tmp_path),
+    )
     assert (done.returncode, "Traceback" in done.stderr) == (2, False)
     assert "could not be downloaded" in done.stderr
 

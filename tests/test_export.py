@@ -33,7 +33,9 @@ def test_a_classifier_takes_any_batch_and_size(options, colours, tmp_path):
     photos = np.stack(load_sample_images().images)
     for batch in (photos, photos[:1, :301, :77], photos[[0, 1, 0], 200:209, 300:305]):
         wanted = [found.probabilities for found in run.predict(batch)]
-        np.testing.assert_allclose(model.run(None, {"image": np.ascontiguousarray(batch)})[0], wanted, atol=5e-3)
+        np.testing.assert_allclose(
+            model.run(None, {"image": np.ascontiguousarray(batch)})[0], wanted, atol=5e-3
+        )
 
 
 def test_a_detector_gives_predicts_boxes_at_any_size(detector, rectangles, tmp_path):

@@ -11,10 +11,18 @@ NAMES = [name for name in built_in() if not name.startswith("_")]
 
 def test_a_file_extends_a_recipe_and_options_override_both(tmp_path):
     (tmp_path / "base.toml").write_text('extends = "lds-cifar10-1b-20"\nepochs = 5\n')
-    (tmp_path / "mine.toml").write_bytes(b'\xef\xbb\xbf\r\nExtends = "base.toml"\r\n\r\nBatch-Size = 16\r\nrefit = "Paper"\r\n')
+    (tmp_path / "mine.toml").write_bytes(
+        b'\xef\xbb\xbf\r\nExtends = "base.toml"\r\n\r\nBatch-Size = 16\r\nrefit = "Paper"\r\n'
+    )
     named = load_recipe(tmp_path / "mine.toml")
     recipe = resolved(named.options | {"seed": 3}, "classify")
-    assert (recipe.model, recipe.epochs, recipe.batch_size, recipe.refit, recipe.seed) == ("lds1b_resnet20", 5, 16, "paper", 3)
+    assert (recipe.model, recipe.epochs, recipe.batch_size, recipe.refit, recipe.seed) == (
+        "lds1b_resnet20",
+        5,
+        16,
+        "paper",
+        3,
+    )
     assert named.published == ""
 
 
@@ -39,14 +47,21 @@ def test_a_bad_recipe_names_its_fault(text, cause, tmp_path):
 def test_the_lds_papers_recipe_is_its_schedule():
     named = load_recipe("lds-cifar100-2-164-pre")
     recipe = resolved(named.options, "classify")
-    assert (recipe.model, recipe.preact, recipe.batch_size, recipe.refit) == ("lds2_resnet164", True, 64, "off")
+    assert (recipe.model, recipe.preact, recipe.batch_size, recipe.refit) == (
+        "lds2_resnet164",
+        True,
+        64,
+        "off",
+    )
     assert (recipe.epochs, recipe.holdout, recipe.keep, recipe.transition_init) == (164, 0, "last", "random")
     assert named.published.startswith("20.97%")
 
 
 def distinct_recipes():
     """Each recipe, less those that only put another published figure on the same options."""
-    return list({str(sorted(load_recipe(name).options.items())): name for name in reversed(NAMES)}.values())[::-1]
+    return list({str(sorted(load_recipe(name).options.items())): name for name in reversed(NAMES)}.values())[
+        ::-1
+    ]
 
 
 @pytest.mark.slow

@@ -24,7 +24,9 @@ def test_a_stored_run_opens_whole_and_gives_its_answers(path, tmp_path):
     [found] = run.predict(path / "example.png")
     assert (found.label, found.confidence) == (wanted["label"], pytest.approx(wanted["confidence"], abs=1e-3))
     assert [box.label for box in found.boxes] == [box[0] for box in wanted["boxes"]]
-    np.testing.assert_allclose([box[1:] for box in found.boxes], [box[1:] for box in wanted["boxes"]], atol=0.05)
+    np.testing.assert_allclose(
+        [box[1:] for box in found.boxes], [box[1:] for box in wanted["boxes"]], atol=0.05
+    )
     assert run.history[-1].train_loss > 0 and run.results["val"]["images"] > 0
     assert run.export(tmp_path / "model.onnx", images=[path / "example.png"]).exists()
 
@@ -46,7 +48,9 @@ def test_a_newer_format_is_refused_by_name(copy):
         ldsnet.load(copy)
 
 
-@pytest.mark.parametrize("change", [{"model": "local-dir:elsewhere"}, {"weights": "other.pth"}, {"width": 5}], ids=str)
+@pytest.mark.parametrize(
+    "change", [{"model": "local-dir:elsewhere"}, {"weights": "other.pth"}, {"width": 5}], ids=str
+)
 def test_a_manifest_cannot_choose_what_is_read(change, copy):
     edit(copy, lambda manifest: manifest["model"]["backbone"].update(change))
     with pytest.raises(ldsnet.InputError):

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+UNREADABLE = "unreadable: "  # in a CSV, opens the reason that stands in place of a confidence
+
 
 class Box(NamedTuple):
     """One object, in the upright image's own pixels: 0-based, with x2 - x1 the width."""

@@ -1,6 +1,5 @@
 """The processes that train together, and the few things that they say to each other."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ldsnet.errors import InputError, ProcessLost
-from ldsnet.launch import restarts
+from ldsnet.launch import processes, restarts
 
 T = TypeVar("T")
 
@@ -81,7 +80,7 @@ ALONE = World()
 @contextmanager
 def joined(device: torch.device) -> Iterator[World]:
     """The world that torchrun started, or this process alone."""
-    ours = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not dist.is_initialized()
+    ours = processes() > 1 and not dist.is_initialized()
     if ours:
         store, rank, size = next(dist.rendezvous("env://"))
         # torchrun's store outlives a restart, and would hand out the addresses of dead processes.

@@ -53,12 +53,18 @@ class Ridge:
             self._features = world.join(torch.cat([chunk.features for chunk in rows]))
             self._weights = world.join(torch.cat([chunk.weights for chunk in rows])).double()
         self._factored: tuple[float, Tensor] | None = None
+        self._overwritten: float | None = None  # the strength at which the system became its own factor
         self._system: Tensor | None = self._summed()
         self.mean_eigenvalue = max(float(self._system.trace()) / self.width, self._floor)
 
     def solve(self, targets: Targets, strength: float) -> tuple[Tensor, Tensor]:
         """The weight (k, d) and bias (k,) that minimise the squared error plus `strength`·|weight|²."""
         right, mean = self._right_side(targets)
+        if self._overwritten not in (None, strength):
+            self._system = self._factored = None  # freed before the new one is made
+            self._system = self._summed()
+        if min(self.count, self.width) > IN_PLACE:
+            self._overwritten = strength
         if self.world.leads:
             factor = self._factor(strength)
             torch.linalg.solve_triangular(factor, right, upper=False, out=right)
@@ -145,11 +151,8 @@ class Ridge:
     def _factor(self, strength: float) -> Tensor:
         """The lower Cholesky factor at this strength, kept for the next solve."""
         if self._factored is None or self._factored[0] != strength:
-            if self._system is None:
-                raise ValueError(f"a system of more than {IN_PLACE} unknowns is solved at one strength only")
+            assert self._system is not None
             factor = self._system.clone() if len(self._system) <= IN_PLACE else self._system
-            if factor is self._system:
-                self._system = None
             factor.diagonal().add_(max(strength, self._floor))
             # LAPACK works in place only on column-major storage, which the transpose is.
             torch.linalg.cholesky(factor.mT, upper=True, out=factor.mT)

@@ -6,6 +6,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Hashable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -27,6 +28,16 @@ def scratch_file() -> IO[bytes]:
     return tempfile.TemporaryFile(dir=cache_folder())
 
 
+def close_with(owner: object, file: IO[bytes]) -> None:
+    """Closes `file` when `owner` goes. What a full disk left in its buffer has been reported already."""
+
+    def close() -> None:
+        with suppress(OSError):
+            file.close()
+
+    weakref.finalize(owner, close)
+
+
 class Shelf:
     """Arrays kept by key, until `gigabytes` or half the free disk is used. Thread-safe."""
 
@@ -36,7 +47,7 @@ class Shelf:
         self._places: dict[Hashable, tuple[int, tuple[int, ...], np.dtype]] = {}
         self._used = 0
         self._lock = threading.Lock()
-        weakref.finalize(self, self._file.close)
+        close_with(self, self._file)
 
     def put(self, key: Hashable, array: np.ndarray) -> bool:
         """Whether the array is now on the shelf."""

@@ -1,5 +1,6 @@
 """A run, as Python programs use it."""
 
+import copy
 import os
 from collections.abc import Iterable
 from functools import cached_property
@@ -43,7 +44,12 @@ class Run:
 
     @cached_property
     def model(self) -> "nn.Module":
-        """The PyTorch module as it was trained: unfolded, on the CPU, in evaluation mode."""
+        """A copy of the PyTorch module, to use or change: unfolded, on the CPU, in evaluation mode."""
+        return copy.deepcopy(self.stored_model)
+
+    @cached_property
+    def stored_model(self) -> Any:
+        """The module that `predict`, `evaluate` and `export` work from, which must stay as the folder has it."""
         weights = self.folder.read_weights()
         try:
             return predictor_for(self.task).restored(self.manifest["model"], len(self.classes), weights)

@@ -36,15 +36,39 @@ def test_a_detector_learns_and_the_guard_loses_nothing(detector, rectangles):
 @pytest.mark.parametrize("suffix", ["csv", "json"])
 def test_scoring_predicts_file_gives_evaluates_figure(suffix, detector, rectangles, tmp_path):
     out = tmp_path / f"found.{suffix}"
-    assert main(["predict", str(detector.path), str(rectangles), "--out", str(out), "--threshold", "0.01"]) == 0
+    assert (
+        main(["predict", str(detector.path), str(rectangles), "--out", str(out), "--threshold", "0.01"]) == 0
+    )
     wanted = detector.evaluate(rectangles, protocol="coco", quiet=True)["map"]
     assert ldsnet.score(rectangles, out, "coco")["map"] == pytest.approx(wanted, abs=2e-3)
     if suffix == "json":
         assert {"image_id", "category_id", "bbox", "score"} <= json.loads(out.read_text())[0].keys()
 
 
+def test_a_row_for_an_unreadable_image_can_be_scored(detector, rectangles, tmp_path):
+    (tmp_path / "001.png").write_text("not an image")
+    words = [
+        "predict",
+        detector.path,
+        rectangles / "002.png",
+        tmp_path / "001.png",
+        "--out",
+        tmp_path / "found.csv",
+    ]
+    assert main(list(map(str, words))) == 1
+    assert ldsnet.score(rectangles, tmp_path / "found.csv")["classes"]["red"]["true"] == 1
+
+
 def test_an_empty_image_gets_a_row_and_copies_are_drawn(detector, rectangles, tmp_path):
-    words = ["predict", detector.path, rectangles, "--out", tmp_path / "found.csv", "--draw", tmp_path / "drawn"]
+    words = [
+        "predict",
+        detector.path,
+        rectangles,
+        "--out",
+        tmp_path / "found.csv",
+        "--draw",
+        tmp_path / "drawn",
+    ]
     assert main(list(map(str, words))) == 0
     header, first, *_ = csv.reader((tmp_path / "found.csv").open())
     assert header == ["path", "label", "confidence", "x1", "y1", "x2", "y2"]
@@ -57,7 +81,9 @@ def test_boxes_are_in_the_upright_images_pixels(detector, rectangles, tmp_path):
     image = Image.open(rectangles / "003.png")
     exif = Image.Exif()
     exif[0x0112] = 6
-    image.resize((960, 640)).transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.jpg", exif=exif, quality=98)
+    image.resize((960, 640)).transpose(Image.Transpose.ROTATE_90).save(
+        tmp_path / "turned.jpg", exif=exif, quality=98
+    )
     small, large = (sorted(found.boxes) for found in detector.predict([image, tmp_path / "turned.jpg"]))
     np.testing.assert_allclose([box[2:] for box in large], 10 * np.array([box[2:] for box in small]), atol=20)
 
@@ -66,7 +92,9 @@ def test_boxes_are_in_the_upright_images_pixels(detector, rectangles, tmp_path):
 def test_odd_boxes_never_give_a_nan_loss(refit, tmp_path):
     data = box_table(tmp_path / "data", 4)
     with (data / "boxes.csv").open("a") as file:
-        file.write("001.png,red,5,5,5,9\n001.png,red,5,5,5.01,5.01\n002.png,red,-4,-4,500,500\n003.png,red,300,9,400,20\n")
+        file.write(
+            "001.png,red,5,5,5,9\n001.png,red,5,5,5.01,5.01\n002.png,red,-4,-4,500,500\n003.png,red,300,9,400,20\n"
+        )
     run = ldsnet.train(data, out=tmp_path / "run", **TINY_DETECTOR | {"batch_size": 1, "refit": refit})
     assert np.isfinite(run.history[0].train_loss)
 
@@ -105,8 +133,15 @@ def one_box(side):
 
 def test_size_and_anchors_follow_the_boxes():
     cells, animals = (light_spec(resolved({}, "detect"), one_box(side)) for side in (30, 800))
-    assert (cells.view.short, cells.strides, animals.view.short, animals.strides) == (608, (8, 16), 240, (16, 32))
-    assert (cells.anchors[0][0], animals.anchors[0][0]) == pytest.approx((30 * 608 / 900, 800 * 240 / 900), abs=0.01)
+    assert (cells.view.short, cells.strides, animals.view.short, animals.strides) == (
+        608,
+        (8, 16),
+        240,
+        (16, 32),
+    )
+    assert (cells.anchors[0][0], animals.anchors[0][0]) == pytest.approx(
+        (30 * 608 / 900, 800 * 240 / 900), abs=0.01
+    )
 
 
 @pytest.mark.parametrize(
@@ -117,10 +152,14 @@ def test_size_and_anchors_follow_the_boxes():
 )
 def test_any_backbone_with_maps_serves_and_folds(options):
     recipe = resolved(options, "detect")
-    model = Detector(paper_spec(recipe) if "detector" in options else light_spec(recipe, one_box(150)), 2).eval()
+    model = Detector(
+        paper_spec(recipe) if "detector" in options else light_spec(recipe, one_box(150)), 2
+    ).eval()
     images, regions = torch.randn(1, 3, 75, 101), [torch.tensor([[3.0, 4, 50, 60]])]
     with torch.no_grad():
-        wanted, folded = (each.describe(each.features(images), regions) for each in (model, frozen_detector(model)))
+        wanted, folded = (
+            each.describe(each.features(images), regions) for each in (model, frozen_detector(model))
+        )
     torch.testing.assert_close(folded, wanted, atol=1e-3, rtol=1e-3)
 
 
@@ -141,11 +180,15 @@ def test_each_class_has_its_own_box_solve():
     layer = box_layer(Dense(torch.zeros(16, 6), torch.zeros(16)), rows, ALONE)
     own = labels == 2
     strength = STRENGTH * float((features[own] - features[own].mean(0)).square().sum()) / 6
-    np.testing.assert_allclose(layer.weight[8:12], linear_model.Ridge(strength).fit(features[own], offsets[own]).coef_, atol=1e-5)
+    np.testing.assert_allclose(
+        layer.weight[8:12], linear_model.Ridge(strength).fit(features[own], offsets[own]).coef_, atol=1e-5
+    )
     assert not layer.weight[:4].any() and not layer.weight[12:].any()
 
 
 @pytest.mark.cuda
 def test_a_detector_learns_on_cuda(rectangles, tmp_path):
-    run = ldsnet.train(rectangles, out=tmp_path, device="cuda", **TINY_DETECTOR | {"epochs": 8, "batch_size": 2})
+    run = ldsnet.train(
+        rectangles, out=tmp_path, device="cuda", **TINY_DETECTOR | {"epochs": 8, "batch_size": 2}
+    )
     assert run.evaluate(rectangles, quiet=True)["map"] > 0.8

@@ -95,7 +95,9 @@ def test_guarded_keeps_nothing_that_hurts_validation():
     model, (inputs, labels) = perceptron(20, 4), blobs()
     ldsnet.refit(model, batched(inputs, labels))
     before = copy.deepcopy(model)
-    result = ldsnet.refit(model, batched(inputs, labels.roll(1) // 2), validation=batched(*blobs(2000, seed=1)))
+    result = ldsnet.refit(
+        model, batched(inputs, labels.roll(1) // 2), validation=batched(*blobs(2000, seed=1))
+    )
     assert result.update is None
     assert model[0].weight.equal(before[0].weight)
 
@@ -123,7 +125,12 @@ def test_functions_between_layers_are_recognised_and_a_skip_ends_the_stack():
         ("test_vit", 160, 1),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
-            for case in [("vgg16", 224, 3), ("alexnet", 224, 3), ("inception_v3", 96, 1), ("densenet121", 32, 1)]
+            for case in [
+                ("vgg16", 224, 3),
+                ("alexnet", 224, 3),
+                ("inception_v3", 96, 1),
+                ("densenet121", 32, 1),
+            ]
         ),
     ],
 )
@@ -140,7 +147,9 @@ def test_the_stack_reproduces_the_networks_output(name, size, layers):
 
 def test_what_cannot_be_recomputed_is_said_clearly():
     with pytest.raises(ldsnet.InputError, match="does not end in a dense layer"):
-        ldsnet.refit(timm.create_model("test_resnet", num_classes=0), [(torch.randn(2, 3, 32, 32), torch.arange(2))])
+        ldsnet.refit(
+            timm.create_model("test_resnet", num_classes=0), [(torch.randn(2, 3, 32, 32), torch.arange(2))]
+        )
     with pytest.raises(ldsnet.InputError, match="an output for each class"):
         ldsnet.refit(perceptron(20, 3), batched(*blobs()))
     with pytest.raises(ldsnet.InputError, match="no batches"):

@@ -65,7 +65,8 @@ def test_a_large_system_is_factorised_in_place(kind, monkeypatch):
     wanted, _ = Ridge(rows).solve(extras, 2.0)
     monkeypatch.setattr(ridge_module, "IN_PLACE", 8)
     ridge = Ridge(rows)
-    for _ in range(2):
+    for other in (2.0, 7.0):
+        ridge.solve(extras, other)
         torch.testing.assert_close(ridge.solve(extras, 2.0)[0], wanted)
 
 

@@ -42,7 +42,10 @@ def assert_same_results(one, other):
     torch.testing.assert_close(weights_of(one), weights_of(other), atol=1e-5, rtol=1e-5)
     one, other = ldsnet.load(one).results, ldsnet.load(other).results
     for split in ("val", "test"):
-        assert (one[split]["images"], one[split]["classes"]) == (other[split]["images"], other[split]["classes"])
+        assert (one[split]["images"], one[split]["classes"]) == (
+            other[split]["images"],
+            other[split]["classes"],
+        )
         assert one[split]["loss"] == pytest.approx(other[split]["loss"], abs=1e-5)
 
 
@@ -52,7 +55,10 @@ def assert_same_results(one, other):
         (2, {}),  # more images than features
         (3, {"width": 32, "balance": True}),  # fewer
         (2, {"model": "test_efficientnet_gn", "weights": "none", "width": 16, "image_size": 32}),
-        (3, {"model": "mobilenetv3_small_050", "weights": "none", "width": 16, "refit": "paper"}),  # two layers
+        (
+            3,
+            {"model": "mobilenetv3_small_050", "weights": "none", "width": 16, "refit": "paper"},
+        ),  # two layers
     ],
     ids=str,
 )
@@ -73,7 +79,9 @@ def test_two_launchers_as_two_nodes_take_the_one_process_steps(classifier, uneve
 
     def node(rank):
         own = flags(options | {"out": tmp_path / f"node{rank}"})
-        return torchrun(1, "--nnodes", 2, "--node-rank", rank, "-m", "ldsnet", "train", uneven, *own, port=port)
+        return torchrun(
+            1, "--nnodes", 2, "--node-rank", rank, "-m", "ldsnet", "train", uneven, *own, port=port
+        )
 
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(node, range(2))
@@ -82,14 +90,17 @@ def test_two_launchers_as_two_nodes_take_the_one_process_steps(classifier, uneve
     assert_same_results(tmp_path / "one", tmp_path / "node0")
 
 
-def test_a_killed_worker_is_restarted_and_the_run_ends_as_it_would_have(uneven, tmp_path):
-    options = TINY | {"epochs": 3, "stochastic_depth": 0.5, "checkpoint_seconds": 0}
+@pytest.mark.parametrize(("processes", "drop_rate"), [(2, 0.5), (3, 0)])
+def test_a_killed_worker_is_restarted_and_the_run_ends_as_it_would_have(
+    processes, drop_rate, uneven, tmp_path
+):
+    options = TINY | {"epochs": 3, "stochastic_depth": drop_rate, "checkpoint_seconds": 0}
     del options["quiet"]
-    torchrun(2, "-m", "ldsnet", "train", uneven, *flags(options | {"out": tmp_path / "whole"}))
+    torchrun(processes, "-m", "ldsnet", "train", uneven, *flags(options | {"out": tmp_path / "whole"}))
     own = flags(options | {"out": tmp_path / "killed"})
-    done = torchrun(2, "--max-restarts", 1, FAULTY, "SIGKILL", 10, "train", uneven, *own)
+    done = torchrun(processes, "--max-restarts", 1, FAULTY, "SIGKILL", 10, "train", uneven, *own)
     assert "lost contact" in done.stderr
-    assert "resuming after 9 of 21 steps" in done.stderr
+    assert "resuming after 9 of" in done.stderr
     assert_same_weights(tmp_path / "whole", tmp_path / "killed")
 
 

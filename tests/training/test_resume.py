@@ -69,6 +69,21 @@ def test_other_options_or_data_are_refused_by_name(colours, tmp_path, monkeypatc
         ldsnet.train(data, out=tmp_path / "run", resume=True)
 
 
+def test_a_restart_does_not_adopt_another_launchs_run(whole, colours, monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", "1")
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "another")
+    with pytest.raises(ldsnet.InputError, match="already holds a run"):
+        ldsnet.train(colours, out=whole, **OPTIONS)
+
+
+def test_changed_starting_weights_are_refused(whole, classifier, colours, tmp_path, monkeypatch):
+    start = shutil.copytree(classifier.path, tmp_path / "start")
+    stopped_at(1, colours, tmp_path / "run", monkeypatch, weights=start, quiet=True)
+    shutil.copy(whole / "model.safetensors", start)
+    with pytest.raises(ldsnet.InputError, match="starting weights"):
+        ldsnet.train(colours, out=tmp_path / "run", resume=True, quiet=True)
+
+
 def test_resume_with_nothing_to_resume_starts_afresh(whole, colours, tmp_path):
     ldsnet.train(colours, out=tmp_path / "new", resume=True, **OPTIONS)
     assert_same_weights(whole, tmp_path / "new")

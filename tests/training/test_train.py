@@ -73,7 +73,7 @@ def test_other_ways_to_train(options, colours, tmp_path):
 
 def test_where_pixels_are_kept_does_not_change_the_model(colours, tmp_path, monkeypatch):
     ldsnet.train(colours, out=tmp_path / "resident", **TINY)
-    monkeypatch.setitem(feed.RESIDENT_BYTES, "cpu", 0)
+    monkeypatch.setattr(feed, "RESIDENT_BYTES", 0)
     ldsnet.train(colours, out=tmp_path / "shelved", **TINY)
     monkeypatch.setattr(pictures, "DECODED_FIRST", 0)
     ldsnet.train(colours, out=tmp_path / "streamed", cache_gb=0, **TINY)
@@ -82,9 +82,18 @@ def test_where_pixels_are_kept_does_not_change_the_model(colours, tmp_path, monk
 
 
 def test_accumulation_is_the_whole_batchs_step(classifier, colours, tmp_path):
-    options = {"weights": classifier.path, "tune": 1, "optimizer": "sgd", "lr": 0.01, "refit": "off", "epochs": 1}
+    options = {
+        "weights": classifier.path,
+        "tune": 1,
+        "optimizer": "sgd",
+        "lr": 0.01,
+        "refit": "off",
+        "epochs": 1,
+    }
     for parts in (1, 4):
-        ldsnet.train(colours, out=tmp_path / str(parts), accumulate=parts, precision="float32", quiet=True, **options)
+        ldsnet.train(
+            colours, out=tmp_path / str(parts), accumulate=parts, precision="float32", quiet=True, **options
+        )
     torch.testing.assert_close(weights_of(tmp_path / "1"), weights_of(tmp_path / "4"), atol=1e-4, rtol=1e-3)
 
 
@@ -99,7 +108,9 @@ def test_frozen_means_frozen(flip, classifier, tmp_path):
     assert (run.classes, run.history[0].epoch) == (["a", "b"], 0)
 
 
-@pytest.mark.parametrize("name", ["test_resnet", "test_vit", "test_convnext", "test_efficientnet", "densenet40"])
+@pytest.mark.parametrize(
+    "name", ["test_resnet", "test_vit", "test_convnext", "test_efficientnet", "densenet40"]
+)
 @pytest.mark.parametrize("share", [0, 0.5])
 def test_a_network_cut_in_two_gives_its_own_output(name, share):
     recipe = resolved({"model": name, "weights": "none", "image_size": 32, "tune": share}, "classify")
@@ -132,7 +143,9 @@ def test_unreadable_images_are_named_and_left_out(colours, tmp_path, capsys):
 
 @pytest.mark.parametrize("epochs", [0, 1])
 def test_one_image_a_class_is_enough(epochs, tmp_path):
-    run = ldsnet.train(colour_folders(tmp_path / "data", 1), out=tmp_path / "run", **TINY | {"epochs": epochs})
+    run = ldsnet.train(
+        colour_folders(tmp_path / "data", 1), out=tmp_path / "run", **TINY | {"epochs": epochs}
+    )
     assert run.results == {}
     assert all(np.isfinite(found.confidence) for found in run.predict(tmp_path / "data"))
 
@@ -147,7 +160,8 @@ def test_balance_recovers_a_rare_class(tmp_path):
                 Image.fromarray(pixels).save(tmp_path / "data" / split / name / f"{number}.png")
     options = TINY | {"epochs": 0, "holdout": 0}
     plain, balanced = (
-        ldsnet.train(tmp_path / "data", out=tmp_path / str(b), balance=b, **options).results["test"] for b in (False, True)
+        ldsnet.train(tmp_path / "data", out=tmp_path / str(b), balance=b, **options).results["test"]
+        for b in (False, True)
     )
     assert balanced["classes"]["rare"]["recall"] > plain["classes"]["rare"]["recall"] + 0.3
 
@@ -172,7 +186,10 @@ def test_nothing_is_overwritten(classifier, colours, tmp_path, monkeypatch):
     with pytest.raises(ldsnet.InputError, match="already holds a run"):
         ldsnet.train(colours, out=classifier.path, **TINY)
     torch.testing.assert_close(weights_of(classifier.path), before)
-    with RunFolder(tmp_path / "busy").locked(), pytest.raises(ldsnet.InputError, match="another run is writing"):
+    with (
+        RunFolder(tmp_path / "busy").locked(),
+        pytest.raises(ldsnet.InputError, match="another run is writing"),
+    ):
         ldsnet.train(colours, out=tmp_path / "busy", **TINY)
     monkeypatch.chdir(colour_folders(tmp_path / "photos"))
     runs = [ldsnet.train(".", **TINY | {"epochs": 0}) for _ in range(2)]
@@ -200,6 +217,8 @@ def test_compare_pairs_the_arms_and_goes_on_where_it_stopped(classifier, colours
     assert guarded["difference"] == pytest.approx(guarded["mean"] - off["mean"])
     assert json.loads((tmp_path / "comparison.json").read_text()) == result
     assert Image.open(result["plot"]).width > 500
+    with pytest.raises(ldsnet.InputError, match="epochs = 1, not 4"):
+        ldsnet.compare(colours, {"refit": ["off", "paper"]}, **options | {"epochs": None})
     alone = ldsnet.evaluate(guarded["runs"][1], colours, quiet=True)
     assert ldsnet.load(guarded["runs"][1]).results["test"]["loss"] == pytest.approx(alone["loss"], abs=1e-5)
 
@@ -216,7 +235,9 @@ def test_every_image_is_in_one_batch_and_none_is_alone(images, size, processes):
 
 
 def test_the_papers_rate_falls_at_epochs_82_and_122():
-    schedule = Schedule(Recipe(epochs=164, batch_size=128, schedule="step", drops=(81, 121), drops_of=164), [50_000])
+    schedule = Schedule(
+        Recipe(epochs=164, batch_size=128, schedule="step", drops=(81, 121), drops_of=164), [50_000]
+    )
     rates = [schedule.rate((epoch - 1) * 391 + step) for epoch in (82, 122) for step in (-1, 0)]
     assert rates == pytest.approx([1, 0.1, 0.1, 0.01])
 
@@ -235,6 +256,8 @@ def test_augmentation_only_moves_and_mirrors():
 @pytest.mark.parametrize("options", [{}, {"cache_gb": 0}, {"precision": "float16"}], ids=str)
 def test_cuda_learns_and_repeats_itself(options, colours, tmp_path):
     for name in "ab":
-        run = ldsnet.train(colours, out=tmp_path / name, device="cuda", deterministic=True, **TINY | {"epochs": 4} | options)
+        run = ldsnet.train(
+            colours, out=tmp_path / name, device="cuda", deterministic=True, **TINY | {"epochs": 4} | options
+        )
     assert run.results["test"]["accuracy"] > 0.9
     assert_same_weights(tmp_path / "a", tmp_path / "b")

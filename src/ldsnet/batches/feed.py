@@ -14,7 +14,15 @@ from ldsnet.runtime import Runtime
 from ldsnet.scratch import Shelf
 from ldsnet.threads import spans
 
-RESIDENT_BYTES = {"cuda": 4 * 2**30}  # otherwise a quarter of a gigabyte
+RESIDENT_BYTES = 2**28  # on a GPU, an eighth of its free memory
+
+
+class Loaded(NamedTuple):
+    """What threads make ready. It holds no tensor, because not every device may be driven from threads."""
+
+    indices: list[int]  # of the images that could be read
+    pixels: np.ndarray | None = None  # of those among them that are not in `known`
+    known: dict[int, np.ndarray] = {}  # the trunk's outputs that were on its shelf
 
 
 class Batch(NamedTuple):
@@ -44,57 +52,68 @@ class Feed:
         self.pictures, self.labels, self.ids, self.runtime, self.trunk = pictures, labels, ids, runtime, trunk
         self._resident: Tensor | None = None
 
-    def batch(self, indices: Sequence[int], crop: str = "off", seed: Sequence[int] = ()) -> Batch | None:
-        """Those of the images that can be read; None if none can."""
-        inputs: Tensor | None
+    def load(self, indices: Sequence[int], crop: str = "off", seed: Sequence[int] = ()) -> Loaded | None:
+        """Those of the images that can be read; None if none can. Thread-safe."""
+        if self._resident is not None:
+            return Loaded(list(indices))
+        view, known = None, {}
         if crop != "off":
             assert isinstance(self.pictures.view, Square)
             view = partial(self.pictures.view.at_random, kind=crop, random=np.random.default_rng(seed))
-            inputs, kept = self._stacked(*self.pictures.take(indices, view))
-        elif self._resident is not None:
-            inputs, kept = self._resident[self.runtime.send(self._places[indices])], list(indices)
-        elif self.trunk is None:
-            inputs, kept = self._stacked(*self.pictures.take(indices))
+        if self.trunk:
+            shelved = ((index, self.trunk.shelf.get(self.pictures.samples[index].name)) for index in indices)
+            known = {index: array for index, array in shelved if array is not None}
+        arrays, new = self.pictures.take([index for index in indices if index not in known], view)
+        readable = {*new, *known}
+        kept = [index for index in indices if index in readable]
+        return Loaded(kept, np.stack(arrays) if arrays else None, known) if kept else None
+
+    def place(self, loaded: Loaded) -> Batch:
+        send, indices = self.runtime.send, loaded.indices
+        if self._resident is not None:
+            inputs = self._resident[send(self._places[indices])]
+            if self.trunk and inputs.ndim == 4:
+                inputs = inputs.contiguous(memory_format=torch.channels_last)
+        elif self.trunk:
+            inputs = self._activations(loaded, self.trunk)
         else:
-            inputs, kept = self._activations(indices, self.trunk)
-        if inputs is None:
-            return None
-        return Batch(inputs, self.runtime.send(self.labels[kept]), self.runtime.send(self.ids[kept]))
+            assert loaded.pixels is not None
+            inputs = send(loaded.pixels)
+        return Batch(inputs, send(self.labels[indices]), send(self.ids[indices]))
 
     def settle(self) -> None:
         """Moves a small split to the device for good. Its unreadable images must be known by now."""
-        readable = self.pictures.readable()
-        first = self.batch(readable[:1].tolist())
-        if first is None or len(readable) * first.inputs.nbytes > RESIDENT_BYTES.get(
-            self.runtime.device.type, 2**28
-        ):
+        readable, device = self.pictures.readable(), self.runtime.device
+        room = torch.cuda.mem_get_info(device)[0] / 8 if device.type == "cuda" else RESIDENT_BYTES
+        first = self.load(readable[:1].tolist())
+        if first is None or len(readable) * (example := self.place(first).inputs).nbytes > room:
             return
-        batches = [self.batch(readable[span].tolist()) for span in spans(len(readable), 1024)]
-        inputs = torch.cat([batch.inputs for batch in batches if batch])
-        if len(inputs) == len(readable):
-            self._places = np.zeros(len(self.labels), np.int64)
-            self._places[readable] = np.arange(len(readable))
-            self._resident = inputs
+        layout = torch.channels_last if self.trunk and example.ndim == 4 else torch.contiguous_format
+        shape = len(readable), *example.shape[1:]
+        inputs = torch.empty(shape, dtype=example.dtype, device=device, memory_format=layout)
+        for span in spans(len(readable), 64):
+            loaded = self.load(readable[span].tolist())
+            if loaded is None or len(loaded.indices) < len(span):
+                return
+            inputs[span.start : span.stop] = self.place(loaded).inputs
+        self._places = np.zeros(len(self.labels), np.int64)
+        self._places[readable] = np.arange(len(readable))
+        self._resident = inputs
 
-    def _stacked(self, arrays: list[np.ndarray], kept: list[int]) -> tuple[Tensor | None, list[int]]:
-        return self.runtime.send(np.stack(arrays)) if kept else None, kept
-
-    def _activations(self, indices: Sequence[int], trunk: Trunk) -> tuple[Tensor | None, list[int]]:
-        samples = self.pictures.samples
-        found = {index: trunk.shelf.get(samples[index].name) for index in indices}
-        pixels, new = self._stacked(*self.pictures.take([i for i, array in found.items() if array is None]))
-        if pixels is not None:
+    def _activations(self, loaded: Loaded, trunk: Trunk) -> Tensor:
+        found = dict(loaded.known)
+        if loaded.pixels is not None:
             with torch.no_grad():
-                # NumPy has no bfloat16, so the bits travel as bytes, with the channels last.
-                outputs = _channels_last(trunk.run(pixels).to(self.runtime.dtype))
-            for index, array in zip(new, outputs.contiguous().view(torch.uint8).cpu().numpy(), strict=True):
+                outputs = _channels_last(trunk.run(self.runtime.send(loaded.pixels)).to(self.runtime.dtype))
+            # NumPy has no bfloat16, so the bits travel as bytes, with the channels last.
+            arrays = outputs.contiguous().view(torch.uint8).cpu().numpy()
+            for index, array in zip([i for i in loaded.indices if i not in found], arrays, strict=True):
                 found[index] = array
-                trunk.shelf.put(samples[index].name, array)
-        kept = {index: array for index, array in found.items() if array is not None}
-        if not kept:
-            return None, []
-        inputs = self.runtime.send(np.stack(list(kept.values()))).view(self.runtime.dtype)
-        return inputs.movedim(-1, 1) if inputs.ndim == 4 else inputs, list(kept)
+                trunk.shelf.put(self.pictures.samples[index].name, array)
+        inputs = self.runtime.send(np.stack([found[index] for index in loaded.indices])).view(
+            self.runtime.dtype
+        )
+        return inputs.movedim(-1, 1) if inputs.ndim == 4 else inputs
 
 
 def _channels_last(maps: Tensor) -> Tensor:

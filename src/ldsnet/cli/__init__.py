@@ -1,5 +1,6 @@
 """The `ldsnet` command. Results go to standard output, progress to standard error."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ from ldsnet.errors import Diverged, ExportMismatch, InputError, ProcessLost, Sto
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 0, 1 for a failure, 2 for bad input, or 128 plus the signal that stopped it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file name that is not UTF-8 leaves as it came
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         options = parse(arguments)
         return getattr(commands, f"run_{options.pop('command')}")(**options) or 0

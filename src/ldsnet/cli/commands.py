@@ -55,8 +55,6 @@ def run_predict(
     if not launch.leads():
         return 0
     terminal = Terminal(quiet)
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="surrogateescape")  # a file name that is not UTF-8 leaves as it came
     written = write_predictions(load(run, **hardware), path, out, threshold, draw, terminal)
     if out:
         terminal.say(f"wrote {out}: {counted(written.images, 'image')}")

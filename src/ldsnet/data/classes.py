@@ -25,6 +25,11 @@ def class_counts(samples: Iterable[Sample]) -> Counter[str]:
     return Counter(label for sample in samples for label in labels_of(sample))
 
 
+def ignored_boxes(samples: Iterable[Sample]) -> int:
+    """Those of the boxes that are neither trained on nor to be found: difficult, crowds, distractors."""
+    return sum(int(sample.boxes.ignored.sum()) for sample in samples if sample.boxes is not None)
+
+
 def classification(format: str, splits: dict[str, list[Sample]], problems: list[Problem]) -> Dataset:
     """A data set to classify, whose classes are the labels that occur."""
     classes = {sample.label for samples in splits.values() for sample in samples}

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from ldsnet.data.classes import class_counts
+from ldsnet.data.classes import class_counts, ignored_boxes
 from ldsnet.data.samples import Dataset, Problem
 from ldsnet.data.text import some_of
 
@@ -25,6 +25,8 @@ def short_form(dataset: Dataset) -> list[str]:
     sizes = []
     for split, samples in dataset.splits.items():
         boxes = f" with {counted(class_counts(samples).total(), 'box')}" if dataset.task == "detect" else ""
+        if boxes and (ignored := ignored_boxes(samples)):
+            boxes += f" ({ignored:,} of them marked to be ignored)"
         sizes.append(f"{split} {counted(len(samples), 'image')}{boxes}")
     if dataset.passed_over:
         sizes.append(f"{counted(dataset.passed_over, 'other file')} passed over")

@@ -57,7 +57,7 @@ def compare(
         from ldsnet.report.comparison import plot_curves
 
         curves = {name: [run.history for run in own] for name, own in runs.items()}
-        plot_curves(result["plot"], curves, "mAP" if result["metric"] == "map" else "accuracy")
+        plot_curves(folder / "curves.png", curves, "mAP" if result["metric"] == "map" else "accuracy")
         write_json(folder / "comparison.json", result)
     return result
 

@@ -2,13 +2,14 @@
 
 import os
 import shlex
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ldsnet import launch
 from ldsnet.data.classes import class_counts, respelled
-from ldsnet.data.copies import survey
+from ldsnet.data.copies import Survey, survey
 from ldsnet.data.files import split_name
 from ldsnet.data.read import read
 from ldsnet.data.samples import Dataset, Sample
@@ -42,12 +43,16 @@ def evaluate(
     """
     run = load(run, device, precision)
     terminal = Terminal(quiet or not launch.leads())
-    options = checked({**options, "protocol": protocol})
+    trained = load_recipe(run.folder.recipe).options if run.folder.recipe.exists() else {}
+    # The run's own data is read and scored as it was in training.
+    is_own = run.manifest["data"] in (os.fspath(data), os.path.abspath(data))
+    options = (trained if is_own else {}) | checked({**options, "protocol": protocol})
     dataset = read(data, read_options(options))
     if dataset.task != run.task:
         has = "boxes" if dataset.task == "detect" else "one label an image"
         raise InputError(f"{run.path} was trained to {run.task}, but {os.fspath(data)} has {has}.")
-    dataset, copies = _as_trained(dataset, run)
+    dataset, found = _as_trained(dataset, Recipe(**trained), run)
+    copies = found.shared_with_train
     split, samples = _chosen(dataset, split)
     samples = _in_model_spelling(samples, run.classes)
     unknown = sorted(set(class_counts(samples)) - set(run.classes))
@@ -58,6 +63,10 @@ def evaluate(
         raise InputError(f"none of the {WORDS[split]} in {os.fspath(data)} can be read.")
     problems = dataset.problems + scored.problems
     notes = []
+    if split in ("train", "all") and (is_own or found.fingerprint == run.manifest["fingerprint"]):
+        notes.append(
+            "The model was trained on these images, so the figure is too high; its report has a fair one."
+        )
     if unknown:
         notes.append(f"The model does not know {some_of(unknown)}, which count as wrong.")
     if lost := [problem.file for problem in problems if problem.kind in ("unreadable image", "missing file")]:
@@ -75,7 +84,7 @@ def evaluate(
             classes=run.classes, history=run.history, problems=problems, notes=notes, **scored.report,
         )  # fmt: skip
         again = shlex.join(["ldsnet", "evaluate", str(run.path), os.fspath(data), "--split", split])
-        write_report(report, replace(page, command=f"{run.manifest['command']}\n{again}"))
+        write_report(Path(report), replace(page, command=f"{run.manifest['command']}\n{again}"))
     return scored.figures | {
         "split": split,
         "summary": f"{scored.headline} on {scored.figures['images']:,} {WORDS[split]}",
@@ -86,18 +95,14 @@ def evaluate(
     }
 
 
-def _as_trained(dataset: Dataset, run: Run) -> tuple[Dataset, dict[str, int]]:
+def _as_trained(dataset: Dataset, recipe: Recipe, run: Run) -> tuple[Dataset, Survey]:
     """The data in the splits that the run's protocol made of it, if it is the run's own data."""
-    recipe = Recipe(**load_recipe(run.folder.recipe).options) if run.folder.recipe.exists() else Recipe()
     if recipe.halves or recipe.subset_classes or recipe.rest_is_test:
-        try:
+        with suppress(InputError):  # the protocol does not apply, so this is other data
             own, found = divided(dataset, recipe)
             if found.fingerprint == run.manifest["fingerprint"]:
-                return own, found.shared_with_train
-        except InputError:
-            pass  # the protocol does not apply, so this is other data
-    dataset, found = survey(dataset)
-    return dataset, found.shared_with_train
+                return own, found
+    return survey(dataset)
 
 
 def _chosen(dataset: Dataset, wanted: str | None) -> tuple[str, list[Sample]]:

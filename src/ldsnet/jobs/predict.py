@@ -15,7 +15,7 @@ from ldsnet.data.decode import decode
 from ldsnet.data.files import find_files
 from ldsnet.errors import InputError
 from ldsnet.metrics.outputs import Detections
-from ldsnet.prediction import Prediction
+from ldsnet.prediction import UNREADABLE, Prediction
 from ldsnet.spreadsheet import csv_writer
 from ldsnet.terminal import Terminal
 from ldsnet.trained import Run
@@ -101,7 +101,7 @@ def _csv(run: Run, file: TextIO) -> Write:
             )
         if found.error:
             # No label, and in place of a confidence the reason, so that it cannot pass for an empty image.
-            write_row([found.path, "", f"unreadable: {found.error}", *[""] * len(corners)])
+            write_row([found.path, "", UNREADABLE + found.error, *[""] * len(corners)])
         elif not found.boxes:
             confidence = "" if found.confidence is None else round(found.confidence, 6)
             write_row([found.path, found.label or "", confidence, *[""] * len(corners)])

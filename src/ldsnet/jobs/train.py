@@ -13,7 +13,7 @@ from ldsnet.recipes import Named, load_recipe
 from ldsnet.runs import RunFolder
 from ldsnet.terminal import Terminal
 from ldsnet.trained import Run
-from ldsnet.training.plan import command, plan, resumed_options
+from ldsnet.training.plan import command, plan, recipe_for, resumed_options
 
 PathLike = str | os.PathLike[str]
 
@@ -49,21 +49,31 @@ def train_sharing(
     named = Named({}) if recipe is None else load_recipe(recipe)
     options = checked(options)
     given = named.options | options
-    resume = resume or launch.restarts() > 0
 
     with launch.world(given.get("device")) as world, ExitStack() as held:
 
         def claim() -> tuple[RunFolder, dict[str, Any] | None, dict[str, Any]]:
-            folder = RunFolder.named_after(data, resume) if out is None else RunFolder(out)
+            last = RunFolder.named_after(data, resume=True) if out is None else RunFolder(out)
+            # torchrun's restart goes on with the run that its own launch began, and with no other.
+            own = (
+                launch.restarts() > 0
+                and last.manifest.exists()
+                and last.read_manifest()["launch"] == launch.token()
+            )
+            folder = last if resume or own or out is not None else RunFolder.named_after(data, resume=False)
             held.enter_context(folder.locked())
             if not folder.in_use():
                 return folder, None, given
-            if not resume:
+            if not (resume or own):
                 raise InputError(
                     f"{folder.path} already holds a run; give another --out, or --resume to go on with it."
                 )
             stored = folder.read_manifest()
-            return folder, stored, resumed_options(folder, given) if folder.recipe.exists() else given
+            if not folder.recipe.exists():
+                return folder, stored, given
+            # A comparison's runs must agree in the options that were left to their defaults too.
+            wanted = given if shelves is None else checked(vars(recipe_for(given, stored["task"])))
+            return folder, stored, resumed_options(folder, wanted, exactly=shelves is not None)
 
         folder, stored, chosen = world.from_leader(claim) if world else claim()
         planned = plan(data, chosen)
@@ -82,5 +92,5 @@ def train_sharing(
 
         about = {"command": command(data, recipe, options), "published": named.published}
         about["data"] = os.path.abspath(data) if os.path.exists(data) else data
-        about = {name: (stored or about)[name] for name in about}
+        about = {name: (stored or about)[name] for name in about} | {"launch": launch.token()}
         return Run(folder.path, Training(planned, folder, stored, about, terminal).run(began, shelves))

@@ -21,7 +21,7 @@ from ldsnet.models.stages import watch
 
 LEAST_SCORE = 0.01
 BOX_WEIGHTS = (10.0, 10.0, 5.0, 5.0)
-LIGHT_MAP, LIGHT_HEAD = 128, 256
+LIGHT_CHANNELS = 128  # of the merged map, unless the backbone is very narrow
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,8 @@ class Detector(nn.Module):
             channels, width = stages[3].channels, stages[4].channels
         else:
             self.stages = stages_between(stages, *spec.strides)
-            channels, width = LIGHT_MAP, LIGHT_HEAD
+            channels = min(LIGHT_CHANNELS, 2 * self.stages[-1].channels)
+            width = 2 * channels
             self.neck = Neck([stage.channels for stage in self.stages], channels)
             self.dense = nn.Sequential(
                 nn.Linear(channels * CROP**2, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
@@ -172,4 +173,4 @@ def _without_stride(group: nn.Module) -> None:
         if isinstance(module, nn.AvgPool2d):
             group.set_submodule(name, nn.Identity())
         elif stride in (2, (2, 2)) and isinstance(vars(module).get("stride"), int | tuple):
-            module.stride = 1 if stride == 2 else (1, 1)  # type: ignore[assignment]
+            module.stride = 1 if stride == 2 else (1, 1)

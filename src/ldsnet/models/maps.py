@@ -40,7 +40,8 @@ def stages_between(stages: list[Stage], fine: int, coarse: int) -> list[Stage]:
 
 def feature_maps(network: Any, images: Tensor, stages: list[Stage]) -> list[Tensor]:
     """Each stage's (n, channels, h, w) output. The network stops after the last. Threads may do this at once."""
-    caller, maps = threading.get_ident(), []
+    caller = threading.get_ident()
+    maps: list[Tensor] = []
 
     def keep(_: nn.Module, __: Any, output: Tensor) -> None:
         if threading.get_ident() == caller:

@@ -61,7 +61,9 @@ def create(
         options["img_size"] = (image_size, image_size)
 
     if any_size:
-        options |= ANY_SIZE.get(timm.models.model_entrypoint(name.split(".")[0]).__module__.rpartition(".")[2], {})
+        options |= ANY_SIZE.get(
+            timm.models.model_entrypoint(name.split(".")[0]).__module__.rpartition(".")[2], {}
+        )
 
     model: Any
     if not pretrained:

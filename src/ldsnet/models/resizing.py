@@ -40,5 +40,9 @@ def resized(pixels: Tensor, size: Tensor, mode: str) -> Tensor:
     images = pixels.permute(0, 3, 1, 2).float()
     count, channels, height, _ = torch._shape_as_tensor(images).unbind()
     for rows in (height, size[0]):
-        images = (_Resize.apply(images, torch.stack([count, channels, rows, size[1]]), mode) + 0.5).floor().clamp(0, 255)
+        images = (
+            (_Resize.apply(images, torch.stack([count, channels, rows, size[1]]), mode) + 0.5)
+            .floor()
+            .clamp(0, 255)
+        )
     return images.permute(0, 2, 3, 1)

@@ -2,12 +2,14 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ldsnet import launch
 from ldsnet.errors import InputError
 from ldsnet.models.names import is_ours
 from ldsnet.recipe import Recipe, checked
@@ -69,9 +71,14 @@ def resolved(options: Mapping[str, Any], task: str) -> Recipe:
     kind = "_scratch" if weights == "none" else "_pretrained"
     if task == "detect":
         kind = "_detect-scratch" if weights == "none" else "_detect"
-    elif kind == "_pretrained" and options.get("refit", "guarded") != "guarded":
-        kind = "_pretrained-random-head"
-    recipe = Recipe(**{**load_recipe(kind).options, "weights": weights, **options})
+    defaults = load_recipe(kind).options
+    if kind == "_pretrained":
+        if re.search("mobile|efficientnet", options.get("model", defaults["model"])):
+            defaults |= load_recipe("_depthwise").options
+        if options.get("refit", "guarded") != "guarded":
+            defaults |= load_recipe("_random-head").options
+    defaults["batch_size"] = max(defaults["batch_size"], launch.processes())  # an image for each, at least
+    recipe = Recipe(**{**defaults, "weights": weights, **options})
     if recipe.epochs == 0 and recipe.refit == "off":
         raise InputError("--epochs 0 with --refit off would train nothing; leave one of them out.")
     if recipe.epochs == 0 and task == "detect":

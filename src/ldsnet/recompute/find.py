@@ -46,7 +46,8 @@ def find_head(model: nn.Module, inputs: Any) -> Head:
         raise InputError(
             f"{type(model).__name__} uses its last dense layer twice, so it cannot be recomputed."
         )
-    modules, links = [dense[-1][1]], []
+    modules = [dense[-1][1]]
+    links: list[Any] = []
     for (start, module, _, outputs), (stop, _, wanted, _) in zip(dense[-2::-1], dense[::-1], strict=False):
         link = _link(ran[start + 1 : stop], outputs, wanted)
         if link is None or ran.count(module) > 1:
@@ -85,7 +86,9 @@ def _link(
     scale, shift = (part.to(outputs) for part in norm_affine(norm))
     if outputs.shape != wanted.shape or len(scale) not in (1, outputs.shape[1]):
         return None
-    seen = [m for m in between if ".activation" in type(m).__module__ and not isinstance(m, NOT_ELEMENTWISE)]
+    seen: list[Any] = [
+        m for m in between if ".activation" in type(m).__module__ and not isinstance(m, NOT_ELEMENTWISE)
+    ]
     with torch.no_grad():
         for activation in (*seen, *FUNCTIONS):
             if _close(Link(activation, scale, shift)(outputs), wanted):

@@ -56,18 +56,22 @@ def refit(
     world = World.current()
     model = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
     model = getattr(model, "_orig_mod", model)  # compiled code would not run the hooks
-    stream = iter(batches)
-    first = next(stream, None)
-    if first is None:
-        raise InputError("refit was given no batches.")
-    device = next(model.parameters(), torch.empty(0)).device
-    head = find_head(model, first[0].to(device))
-    rows = _captured(model, head, chain([first], stream), world)
+    device, refusal = next(model.parameters(), torch.empty(0)).device, None
+    try:
+        stream = iter(batches)
+        if (first := next(stream, None)) is None:
+            raise InputError("refit was given no batches.")
+        head = find_head(model, first[0].to(device))
+        rows = _captured(model, head, chain([first], stream), world)
+        held = None if validation is None else _captured(model, head, validation, world)
+    except InputError as error:
+        refusal = error
+    for found in filter(None, world.gather(refusal)):  # or the other processes would wait for this one
+        raise found
     stack = head.read(rows.device)
     if seed is None:
         seed = world.from_leader(lambda: int(torch.randint(2**31, ()))) if dropout else 0
     settings = Settings(step, c, dropout, seed)
-    held = None if validation is None else _captured(model, head, validation, world)
     with torch.autocast(device.type, enabled=False):
         if rule == "paper":
             head.write(paper_rule(stack, rows, settings, world))

@@ -1,7 +1,6 @@
 """Captured features, kept on disk and read back in chunks."""
 
 import os
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ldsnet.ridge import Chunk
-from ldsnet.scratch import scratch_file
+from ldsnet.scratch import close_with, scratch_file
 
 CHUNK_BYTES = 16 * 2**20
 
@@ -18,7 +17,8 @@ CHUNK_BYTES = 16 * 2**20
 class Rows:
     """A growing table of features with their labels. Memory holds one chunk, however long it gets.
 
-    With a `path` the table outlives the process, so that a checkpoint can refer to it.
+    With a `path` the table outlives the process, so that a checkpoint can refer to it. Its owner then
+    calls `spill`, between steps, because that waits for the device.
     """
 
     def __init__(
@@ -40,10 +40,10 @@ class Rows:
         self._file = scratch_file() if path is None else path.open("a+b")
         self._written = self._file.seek(0, os.SEEK_END) // self._record.itemsize
         self._pending: list[tuple[Tensor, ...]] = []
-        self._waiting = 0
+        self._waiting, self._spills = 0, path is None
         # Wide features still get enough rows a chunk for the products to run at full speed.
         self._chunk = max(CHUNK_BYTES // self._record.itemsize, 1024)
-        weakref.finalize(self, self._file.close)
+        close_with(self, self._file)
 
     def __len__(self) -> int:
         return self._written + self._waiting
@@ -53,6 +53,11 @@ class Rows:
         extras = features.new_empty(len(features), 0) if extras is None else extras
         self._pending.append((features.detach().to(self.dtype), labels, ids, extras.detach().to(self.dtype)))
         self._waiting += len(features)
+        if self._spills:
+            self.spill()
+
+    def spill(self) -> None:
+        """Moves the waiting rows to the disk, if there is a chunk's worth."""
         if self._waiting >= self._chunk:
             self._write()
 

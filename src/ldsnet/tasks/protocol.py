@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
@@ -72,8 +72,9 @@ class Learner(Protocol):
     """A model in training, with this process's share of the data."""
 
     metric: ClassVar[str]  # the name of a verdict's score
-    model: nn.Module  # what is saved
-    loss: nn.Module  # from a batch and the rows to capture into, if any, to the batch's mean loss
+    model: Any  # the module that is saved
+    loss: Any  # a module, from a batch and the rows to capture into, if any, to the batch's mean loss
+    skips_weights: bool  # whether a step may leave some weights that train without a gradient
     pictures: tuple[Pictures, Pictures]  # for training and validation
 
     def __init__(self, setting: Setting) -> None: ...
@@ -87,8 +88,13 @@ class Learner(Protocol):
     def new_parameters(self) -> list[nn.Parameter]:
         """Those that no pretrained weights were loaded into."""
 
-    def batch(self, indices: np.ndarray, seed: Sequence[int]) -> Any:
-        """A training batch, whose `ids` count its images; None if none can be read. Thread-safe."""
+    def recomputed_parameters(self) -> list[nn.Parameter]: ...
+
+    def load(self, indices: np.ndarray, seed: Sequence[int]) -> Any:
+        """Some training images as arrays; None if none can be read. Threads call this at once."""
+
+    def place(self, loaded: Any) -> Any:
+        """What `load` gave, as a batch on the device, whose `ids` count its images."""
 
     def new_rows(self, path: Path | None = None) -> Rows:
         """An empty table for what `loss` captures."""
@@ -99,8 +105,13 @@ class Learner(Protocol):
     def close_epoch(self, captured: Rows, epoch: int) -> Outcome:
         """Recomputes by the recipe's rule, validates and calibrates."""
 
-    def finish(self, epoch: int, update: str | None) -> tuple[Scored | None, list[Suspect]]:
-        """Scores the chosen epoch's model on the validation images, and then lets it learn from them too."""
+    def finish(
+        self, epoch: int, update: str | None, undo: Callable[[], None]
+    ) -> tuple[Scored | None, list[Suspect]]:
+        """Scores the chosen epoch's model on the validation images, and then lets it learn from them too.
+
+        `undo` puts the dense layers back as they were before `update`, so that it can be made again.
+        """
 
     def score(self, samples: Sequence[Sample], run: Run) -> Scored | None:
         """The finished `run` on other images, as `evaluate` would score them. None if none can be read."""

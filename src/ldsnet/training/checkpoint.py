@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from ldsnet.history import Epoch
 from ldsnet.runs import read_tensors, write_tensors
 
+PARTS = ("model", "optimizer", "best", "unsolved")
+
 
 @dataclass
 class Progress:
@@ -32,12 +34,13 @@ class Checkpoint:
     model: dict[str, Tensor]
     optimizer: dict[str, Tensor]
     best: dict[str, Tensor]  # the last solve changes the run's model file, so that cannot stand in for this
+    unsolved: dict[str, Tensor]  # the best epoch's dense layers before recomputation, for the last solve
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
         tensors, notes = read_tensors(path)
         stored = json.loads(notes["progress"])
-        parts: dict[str, dict[str, Tensor]] = {"model": {}, "optimizer": {}, "best": {}}
+        parts: dict[str, dict[str, Tensor]] = {part: {} for part in PARTS}
         for key, tensor in tensors.items():
             part, name = key.split("/", 1)
             parts[part][name] = tensor.clone()
@@ -46,7 +49,7 @@ class Checkpoint:
         )
 
     def write(self, path: Path) -> None:
-        parts = {"model": self.model, "optimizer": self.optimizer, "best": self.best}
+        parts = {part: getattr(self, part) for part in PARTS}
         tensors = {
             f"{part}/{name}": tensor for part, named in parts.items() for name, tensor in named.items()
         }

@@ -4,7 +4,7 @@ import math
 import time
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ldsnet.errors import Diverged, InputError, Stopped
 from ldsnet.history import Epoch
@@ -39,6 +39,7 @@ class Loop:
         self.schedule = Schedule(self.recipe, counts)
         self.progress = Progress()
         self.best: dict[str, Tensor] = {}
+        self.unsolved: dict[str, Tensor] = {}
         self.board: Board | None = None
 
     def run(self) -> list[Epoch]:
@@ -48,7 +49,7 @@ class Loop:
         if self.recipe.tensorboard and self.world.leads:
             self.board = Board(self.folder.path / "tensorboard", saved.progress.epoch if saved else 0)
         if saved:
-            self.progress, self.best = saved.progress, saved.best
+            self.progress, self.best, self.unsolved = saved.progress, saved.best, saved.unsolved
             self.began -= saved.progress.seconds
             self.model.load_state_dict(saved.model)
             self.setting.terminal.say(
@@ -68,17 +69,34 @@ class Loop:
             self.board.writer.close()
         return self.progress.history
 
+    @torch.no_grad()
+    def undo(self) -> None:
+        """Puts the best epoch's dense layers back as they were before its recomputation."""
+        for at, tensor in self.unsolved.items():
+            self._dense()[int(at)].copy_(tensor)
+
+    def _dense(self) -> list[nn.Parameter]:
+        solved_again = self.setting.held_out and self.recipe.refit == "guarded"
+        return self.learner.recomputed_parameters() if solved_again else []
+
     def _train(self, stepper: Stepper) -> None:
         self.folder.checkpoints.mkdir(parents=True, exist_ok=True)
         captured = self.learner.new_rows(self.folder.checkpoints / f"features-{self.world.rank}.bin")
         progress = self.progress
-        captured.truncate(progress.captured[self.world.rank] if progress.step else 0)
+        rows = progress.captured[self.world.rank] if progress.step else 0
+        if not all(self.world.gather(len(captured) >= rows)):
+            raise InputError(
+                f"{self.folder.checkpoints} lacks features that it had; resume on the same machines."
+            )
+        captured.truncate(rows)
         with self.stops.deferred():
             while progress.epoch <= self.schedule.epochs:
                 self._steps(stepper, captured)
                 self._share()  # each process has gathered batch norm statistics of its own
+                unsolved = {str(at): p.detach().to("cpu", copy=True) for at, p in enumerate(self._dense())}
                 outcome = self.learner.close_epoch(captured, progress.epoch)
                 self._record(progress.epoch, progress.loss_sum / progress.step, outcome)
+                self.unsolved = unsolved if progress.history[-1].best else self.unsolved
                 progress.epoch, progress.step, progress.loss_sum = progress.epoch + 1, 0, 0.0
                 self._checkpoint(stepper, None)
                 captured.truncate(0)
@@ -99,6 +117,7 @@ class Loop:
                 advance(1)
                 if not runtime.on_cpu and progress.step % GPU_LOOKS and progress.step < len(batches):
                     continue
+                captured.spill()
                 due = time.monotonic() - saved_at >= self.recipe.checkpoint_seconds
                 news = self.world.sum(
                     torch.tensor([float(loss), due, self.stops.signal > 0], dtype=torch.float64)
@@ -146,7 +165,11 @@ class Loop:
         progress.captured = self.world.gather(0 if captured is None else len(captured))
         progress.seconds, progress.scaler = time.monotonic() - self.began, stepper.scaler.state_dict()
         state = Checkpoint(
-            progress, self.model.state_dict(), optimizer_state(stepper.optimizer, self.model), self.best
+            progress,
+            self.model.state_dict(),
+            optimizer_state(stepper.optimizer, self.model),
+            self.best,
+            self.unsolved,
         )
         self.world.from_leader(lambda: state.write(self.folder.checkpoint))
 

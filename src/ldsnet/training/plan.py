@@ -52,7 +52,7 @@ def divided(dataset: Dataset, recipe: Recipe) -> tuple[Dataset, Survey]:
 
 def plan(data: str, options: Mapping[str, Any]) -> Plan:
     dataset = read(data, read_options(options))
-    recipe = resolved({**_inherited(options, dataset.task), **options}, dataset.task)
+    recipe = recipe_for(options, dataset.task)
     if dataset.task == "detect":
         recipe = replace(recipe, protocol=recipe.protocol or dataset.protocol)  # type: ignore[arg-type]
     dataset, found = divided(dataset, recipe)
@@ -67,6 +67,10 @@ def plan(data: str, options: Mapping[str, Any]) -> Plan:
     if dataset.task == "classify":
         val = [sample for sample in val if sample.label in taught]
     return Plan(recipe, dataset, found, classes, train, val, held_out and bool(val))
+
+
+def recipe_for(options: Mapping[str, Any], task: str) -> Recipe:
+    return resolved({**_inherited(options, task), **options}, task)
 
 
 def _inherited(options: Mapping[str, Any], task: str) -> dict[str, Any]:
@@ -85,10 +89,11 @@ def _inherited(options: Mapping[str, Any], task: str) -> dict[str, Any]:
     return inherited
 
 
-def resumed_options(folder: RunFolder, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The stopped run's options, which those given now must not contradict."""
+def resumed_options(folder: RunFolder, given: Mapping[str, Any], exactly: bool = False) -> dict[str, Any]:
+    """The stopped run's options, which those given now must not contradict, or must equal `exactly`."""
     stored = load_recipe(folder.recipe).options
-    for name, value in given.items():
+    unset = dict.fromkeys(stored.keys() - {"protocol"}) if exactly else {}  # the data may set the protocol
+    for name, value in {**unset, **given}.items():
         if name not in MAY_CHANGE_ON_RESUME and stored.get(name) != value:
             raise InputError(
                 f"{folder.path} was started with {name} = {stored.get(name)!r}, not {value!r}; "

@@ -1,5 +1,6 @@
 """One run from its plan to its finished folder."""
 
+import math
 import platform
 import shutil
 import time
@@ -69,14 +70,16 @@ class Training:
                 torch.manual_seed(recipe.seed)
                 learner = learner_for(plan.dataset.task)(setting)
                 self.terminal.say(_model_line(learner, setting))
+                start = self._checked_start(learner, world)
                 learner.prepare()
                 self._check_images(learner, world)
                 manifest = self._manifest(learner, hardware | {"precision": setting.runtime.precision})
+                manifest["start"] = start
                 world.from_leader(lambda: self._start(manifest))
                 try:
                     loop = Loop(learner, setting, folder, stops, began)
                     history = loop.run()
-                    self._finish(learner, world, manifest, history, loop.began)
+                    self._finish(learner, world, manifest, history, loop)
                 except Stopped as stop:
                     raise Stopped(_left_on_disk(folder), stop.signal) from None
                 except OSError as error:
@@ -108,6 +111,17 @@ class Training:
             "threads": cores() if world.size > 1 and runtime.on_cpu else torch.get_num_threads(),
             "compile": long and can if recipe.compile is None else recipe.compile,
         }
+
+    def _checked_start(self, learner: Learner, world: World) -> float:
+        """A checksum of the starting weights, from which a resumed run computes its frozen layers' outputs again."""
+        start = sum(float(t.detach().cpu().abs().sum()) for t in learner.model.parameters())
+        resumes = world.from_leader(self.folder.checkpoint.exists)
+        if self.stored and resumes and not math.isclose(start, self.stored["start"], rel_tol=1e-7):
+            raise InputError(
+                f"the starting weights ({self.plan.recipe.weights}) have changed since {self.folder.path} "
+                "was started; restore them, or give another --out."
+            )
+        return start
 
     def _unreadable(self, learner: Learner, world: World) -> list[Problem]:
         own = [problem for pictures in learner.pictures for problem in pictures.problems.values()]
@@ -148,16 +162,16 @@ class Training:
         self.folder.write_recipe(vars(self.plan.recipe))
 
     def _finish(
-        self, learner: Learner, world: World, manifest: dict[str, Any], history: list[Epoch], began: float
+        self, learner: Learner, world: World, manifest: dict[str, Any], history: list[Epoch], loop: Loop
     ) -> None:
         best = [epoch for epoch in history if epoch.best][-1]
-        validation, suspects = learner.finish(best.epoch, best.refit)
+        validation, suspects = learner.finish(best.epoch, best.refit, loop.undo)
         world.from_leader(lambda: write_tensors(self.folder.weights, learner.model.state_dict()))
         for tensor in learner.model.state_dict().values():
             world.share(tensor)
         recipe = self.plan.recipe
         run = Run(self.folder.path, manifest, recipe.device, recipe.precision)
-        run.model = learner.model.eval()  # other machines need not see the folder
+        run.stored_model = learner.model.eval()  # other machines need not see the folder
         tests = self.plan.dataset.splits.get("test")
         scores = {"val": validation, "test": learner.score(tests, run) if tests else None}
         scored = {split: found for split, found in scores.items() if found}
@@ -170,7 +184,7 @@ class Training:
                 for split, found in scored.items()
             },
             "best_epoch": best.epoch,
-            "seconds": time.monotonic() - began,
+            "seconds": time.monotonic() - loop.began,
             "finished": True,
         }
         world.from_leader(lambda: self._close(manifest, history, scored, problems, suspects))
@@ -219,6 +233,8 @@ def _model_line(learner: Learner, setting: Setting) -> str:
     size = sum(parameter.numel() for parameter in learner.model.parameters()) / 1e6
     processes = f", {setting.world.size} processes" * (setting.world.size > 1)
     held = f"; {len(setting.val):,} images held out" * setting.held_out
+    if recipe.holdout and not setting.val:
+        held = "; too few images or videos to hold any out, so nothing is validated"
     return f"{recipe.model}, {start}, {size:.2f} M parameters, on {runtime.device.type} in {runtime.precision}{processes}{held}"
 
 

@@ -36,9 +36,10 @@ class Schedule:
 
     @property
     def per_epoch(self) -> int:
-        """Steps an epoch. A remainder of up to half a batch joins the last, so that is never one image."""
+        """Steps an epoch. A small remainder joins the last batch, so that no process is left with one image."""
         size = self.recipe.batch_size
-        return max(1, (sum(self.counts) + (size - 1) // 2) // size)
+        least = min(size, max(size // 2 + 1, 2 * len(self.counts)))
+        return max(1, (sum(self.counts) + size - least) // size)
 
     @cached_property
     def cuts(self) -> np.ndarray:

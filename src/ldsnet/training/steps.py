@@ -17,7 +17,7 @@ from ldsnet.training.schedule import Schedule, optimizer_for
 
 class Step(NamedTuple):
     number: int  # over the whole run
-    parts: list[Any]  # this process's batches; none if it has no image in this step
+    parts: list[Any]  # this process's images, loaded; none if it has none in this step
 
 
 class Stepper:
@@ -30,24 +30,25 @@ class Stepper:
         )
         self.loss: nn.Module = learner.loss
         if self.recipe.compile:
-            compile_blocks(learner.model)
+            sizes = np.diff(schedule.cuts[self.world.rank])[:-1]  # an epoch's odd last batch is not worth it
+            compile_blocks(
+                learner.model, {len(p) for size in set(sizes) for p in self._parts(np.arange(size))}
+            )
         if self.world.size > 1:
-            # Stochastic depth skips blocks, and a detector's backbone may hold weights above the maps it gives.
-            skips = self.recipe.stochastic_depth > 0 or learner.metric == "mAP"
-            self.loss = nn.parallel.DistributedDataParallel(learner.loss, find_unused_parameters=skips)
+            self.loss = nn.parallel.DistributedDataParallel(
+                learner.loss, find_unused_parameters=learner.skips_weights
+            )
+            self._rehearse()
 
     def loaded(self, batches: Iterable[tuple[int, np.ndarray]]) -> Iterator[Step]:
         """Each numbered batch in its parts, made ready ahead of time where that does not take the model's cores."""
 
         def load(numbered: tuple[int, np.ndarray]) -> Step:
             number, indices = numbered
-            # Batch norm cannot train on a part of one image.
-            pieces = np.array_split(indices, max(1, min(self.recipe.accumulate, len(indices) // smallest)))
-            seed = self.recipe.seed, number, self.world.rank
-            parts = (self.learner.batch(piece, (*seed, at)) for at, piece in enumerate(pieces) if len(piece))
+            seed, pieces = (self.recipe.seed, number, self.world.rank), enumerate(self._parts(indices))
+            parts = (self.learner.load(piece, (*seed, at)) for at, piece in pieces if len(piece))
             return Step(number, [part for part in parts if part is not None])
 
-        smallest = 1 if self.recipe.freeze_norms else 2
         workers = min(cores() // 4, 8) if self.runtime.on_cpu else min(cores(), 16)
         return in_order(load, batches, workers) if workers else map(load, batches)
 
@@ -60,7 +61,7 @@ class Stepper:
             group["lr"] = group["peak"] * self.schedule.rate(step.number)
         images = self.schedule.images(step.number)
         # A process with no image must still take part in averaging the gradients.
-        parts = step.parts or [self._any_batch()]
+        parts = [self.learner.place(part) for part in step.parts or [self._any_images()]]
         total = torch.zeros((), device=self.runtime.device)
         for part in parts:
             share = len(part.ids) / images if step.parts else 0.0
@@ -75,7 +76,21 @@ class Stepper:
         self.optimizer.zero_grad()
         return total
 
-    def _any_batch(self) -> Any:
-        while (batch := self.learner.batch(self.learner.pictures[0].readable()[:2], (0,))) is None:
+    def _parts(self, indices: np.ndarray) -> list[np.ndarray]:
+        smallest = 1 if self.recipe.freeze_norms else 2  # batch norm cannot train on one image
+        return np.array_split(indices, max(1, min(self.recipe.accumulate, len(indices) // smallest)))
+
+    def _any_images(self) -> Any:
+        while (loaded := self.learner.load(self.learner.pictures[0].readable()[:2], (0,))) is None:
             pass  # those two are now known to be unreadable
-        return batch
+        return loaded
+
+    def _rehearse(self) -> None:
+        """DDP regroups its sums after one backward pass, so a resumed run's first step would round differently."""
+        buffers = [buffer.clone() for buffer in self.loss.buffers()]
+        with self.runtime.autocast():
+            loss = self.loss.train()(self.learner.place(self._any_images()), None)
+        loss.backward()
+        self.optimizer.zero_grad()
+        for buffer, before in zip(self.loss.buffers(), buffers, strict=True):
+            buffer.copy_(before)

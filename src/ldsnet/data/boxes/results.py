@@ -26,6 +26,7 @@ from ldsnet.data.samples import Dataset, Sample
 from ldsnet.data.text import class_name, folded, some_of
 from ldsnet.errors import InputError
 from ldsnet.metrics.outputs import Detections
+from ldsnet.prediction import UNREADABLE
 from ldsnet.spreadsheet import plain
 
 
@@ -84,6 +85,9 @@ def _table_rows(path: Path) -> dict[str, list[Row]]:
     image, label, score = (
         table.column(names) or 0 for names in (IMAGE_COLUMNS, LABEL_COLUMNS, SCORE_COLUMNS)
     )
+    for cells in table.rows:
+        if cells[score].startswith(UNREADABLE):
+            cells[score] = ""  # scored as an image with no detection
     rows: dict[str, list[Row]] = {}
     columns = zip(
         table.lines, table.rows, corners_by_row(table)[1], numbers_by_row(table, [score]), strict=True

@@ -18,7 +18,7 @@ TOLERANCE = 0.02  # of a probability: resizing rounds a few pixels the other way
 
 class ClassifyExporter:
     def __init__(self, run: "Run") -> None:
-        self.frozen = Frozen(run.model, run.runtime)  # type: ignore[arg-type]
+        self.frozen = Frozen(run.stored_model, run.runtime)
         self.view = self.frozen.model.spec.view
 
     def graph(self, example: np.ndarray) -> bytes:

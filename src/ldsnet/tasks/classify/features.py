@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from ldsnet.batches.feed import Batch, Feed, Trunk
+from ldsnet.batches.feed import Batch, Feed, Loaded, Trunk
 from ldsnet.batches.pictures import Pictures
 from ldsnet.batches.views import Square
 from ldsnet.data.samples import Sample
@@ -44,7 +44,8 @@ def outputs(
 ) -> Iterator[tuple[Tensor, Batch]]:
     """`function` of each batch of the feed's readable images."""
 
-    def compute(batch: Batch | None) -> tuple[Tensor, Batch] | None:
+    def compute(loaded: Loaded | None) -> tuple[Tensor, Batch] | None:
+        batch = loaded and feed.place(loaded)
         return batch and (function(batch.inputs), batch)
 
     assert isinstance(feed.pictures.view, Square)
@@ -52,6 +53,6 @@ def outputs(
     size = batch_size(feed.pictures.view, feed.runtime.on_cpu)
     batches = (readable[span].tolist() for span in spans(len(readable), size))
     with setting.terminal.progress(what, len(readable)) as advance:
-        for found in filter(None, feed.runtime.infer(feed.batch, compute, batches)):
+        for found in filter(None, feed.runtime.infer(feed.load, compute, batches)):
             advance(len(found[0]))
             yield found

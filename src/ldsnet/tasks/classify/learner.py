@@ -6,13 +6,13 @@ from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ldsnet.batches.feed import Batch, Feed
+from ldsnet.batches.feed import Batch, Feed, Loaded
 from ldsnet.batches.pictures import DECODED_FIRST
 from ldsnet.data.samples import Sample
 from ldsnet.models.frozen import Frozen
@@ -34,7 +34,7 @@ from ldsnet.trained import Run
 
 
 class ClassifyLearner:
-    metric = "accuracy"
+    metric: ClassVar[str] = "accuracy"
 
     def __init__(self, setting: Setting) -> None:
         self.setting, self.recipe, self.world = setting, setting.recipe, setting.world
@@ -48,7 +48,7 @@ class ClassifyLearner:
             and not bears_rounding(self.model, self.head, runtime)
         ):
             runtime = setting.runtime = replace(runtime, precision="float32")
-        self.runtime = runtime
+        self.runtime, self.skips_weights = runtime, recipe.stochastic_depth > 0
         self.solves_first = recipe.epochs == 0 or (recipe.refit == "guarded" and recipe.weights != "none")
         augments = recipe.flip or recipe.shift or recipe.random_crop != "off"
         top = freeze_trunk(self.model, recipe) if recipe.epochs else None
@@ -86,11 +86,17 @@ class ClassifyLearner:
     def spec(self) -> dict[str, Any]:
         return asdict(self.model.spec)
 
+    def recomputed_parameters(self) -> list[nn.Parameter]:
+        return [parameter for module in self.head.modules for parameter in module.parameters()]
+
     def new_parameters(self) -> list[nn.Parameter]:
         return list(self.head.modules[-1].parameters())
 
-    def batch(self, indices: np.ndarray, seed: Sequence[int]) -> Batch | None:
-        return self.train.batch(indices.tolist(), self.recipe.random_crop, seed)
+    def load(self, indices: np.ndarray, seed: Sequence[int]) -> Loaded | None:
+        return self.train.load(indices.tolist(), self.recipe.random_crop, seed)
+
+    def place(self, loaded: Loaded) -> Batch:
+        return self.train.place(loaded)
 
     def new_rows(self, path: Path | None = None) -> Rows:
         return Rows(self.head.width, device=self.runtime.solver_device, class_weights=self.weights, path=path)
@@ -108,7 +114,9 @@ class ClassifyLearner:
         outcome = self._recompute(rows, self._fresh(self.val), epoch)
         return outcome._replace(seconds=outcome.seconds + second_pass)
 
-    def finish(self, epoch: int, update: str | None) -> tuple[Scored | None, list[Suspect]]:
+    def finish(
+        self, epoch: int, update: str | None, undo: Callable[[], None]
+    ) -> tuple[Scored | None, list[Suspect]]:
         setting = self.setting
         held = self._first[1] if self._first and epoch == 0 else self._fresh(self.val)
         stack = self.head.read(held.device)
@@ -133,6 +141,7 @@ class ClassifyLearner:
         assert witness is not None
         found = suspects(stack, witness, [*setting.train, *setting.val], setting.classes, self.world)
         if takes_in and rows is not None:
+            undo()
             self.head.write(next(each.stack for each in self._proposals(rows, epoch) if each.name == update))
         return validation, found
 
@@ -198,7 +207,7 @@ class ClassifyLearner:
         if chosen:
             self.head.write(chosen.stack)
         seconds = time.perf_counter() - began
-        if after and self.recipe.keep == "best":
+        if after and (self.recipe.keep == "best" or self.recipe.refit == "guarded"):
             self.model.temperature.fill_(after.temperature)
         recomputed = self.recipe.refit != "off"
         return Outcome(

@@ -93,7 +93,7 @@ class ClassifyPredictor:
     def _frozen(self) -> "Frozen":
         from ldsnet.models.frozen import Frozen
 
-        return Frozen(self.run.model, self.run.runtime)  # type: ignore[arg-type]
+        return Frozen(self.run.stored_model, self.run.runtime)
 
     def _answers(self, pictures: Pictures) -> Answers:
         count = len(pictures.samples)

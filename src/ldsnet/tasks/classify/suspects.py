@@ -16,7 +16,7 @@ def suspects(
 ) -> list[Suspect]:
     """The images that a head solved without them puts in another class, least believable label first."""
     head = LeastSquares(Ridge(stack.inputs(rows)[-1], world), len(classes))
-    found = []
+    found: list[tuple[float, int, int, float]] = []
     for chunk, chances in head.left_out_probabilities():
         given = chances.gather(1, chunk.labels[:, None])[:, 0]
         surest, suggested = chances.max(1)

@@ -21,7 +21,7 @@ AGREEING = 0.8  # share of boxes; which of two near-equal boxes survives NMS can
 
 class DetectExporter:
     def __init__(self, run: "Run") -> None:
-        self.model, self.classes = frozen_detector(run.model), run.classes  # type: ignore[arg-type]
+        self.model, self.classes = frozen_detector(run.stored_model), run.classes
         self.threshold = float(self.model.threshold)
 
     def graph(self, example: np.ndarray) -> bytes:

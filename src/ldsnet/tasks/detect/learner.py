@@ -1,11 +1,11 @@
 """A detector in training."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -45,7 +45,8 @@ class Judged(NamedTuple):
 
 
 class DetectLearner:
-    metric = "mAP"
+    metric: ClassVar[str] = "mAP"
+    skips_weights = True  # a backbone may hold some above the maps that it gives
 
     def __init__(self, setting: Setting) -> None:
         self.setting, self.recipe, self.runtime, self.world = (
@@ -78,9 +79,17 @@ class DetectLearner:
             parameter for name, parameter in self.model.named_parameters() if not name.startswith("network.")
         ]
 
-    def batch(self, indices: np.ndarray, seed: Sequence[int]) -> Scenes | None:
+    def recomputed_parameters(self) -> list[nn.Parameter]:
+        return [*self.model.classes.parameters(), *self.model.boxes.parameters()]
+
+    def load(self, indices: np.ndarray, seed: Sequence[int]) -> Scenes | None:
         flips = np.random.default_rng(seed).random(len(indices)) < self.recipe.flip / 2
-        return scenes(self.pictures[0], indices.tolist(), self.numbers, flips, self.runtime)
+        return scenes(self.pictures[0], indices.tolist(), self.numbers, flips)
+
+    def place(self, loaded: Scenes) -> Scenes:
+        send = self.runtime.send
+        truth = [{name: send(array) for name, array in each.items()} for each in loaded.truth]
+        return Scenes([send(pixels) for pixels in loaded.pixels], truth, loaded.ids)
 
     def new_rows(self, path: Path | None = None) -> Rows:
         return Rows(self.heads[0].width, 4, device=self.runtime.solver_device, path=path)
@@ -90,7 +99,7 @@ class DetectLearner:
 
     def close_epoch(self, captured: Rows, epoch: int) -> Outcome:
         held = self._validation_regions()
-        layers = Layers(*(head.read(held.device) for head in self.heads))
+        layers = self._read()
         before = after = self._judge(layers, held)
         began = time.perf_counter()
         if self.recipe.refit == "paper":
@@ -113,15 +122,18 @@ class DetectLearner:
         before = before if self.recipe.refit != "off" else None
         return Outcome(self._verdict(after), self._verdict(before), " + ".join(layers.names) or None, seconds)
 
-    def finish(self, epoch: int, update: str | None) -> tuple[Scored | None, list[Suspect]]:
+    def finish(
+        self, epoch: int, update: str | None, undo: Callable[[], None]
+    ) -> tuple[Scored | None, list[Suspect]]:
         held = self._validation_regions()
-        layers = Layers(*(head.read(held.device) for head in self.heads))
+        layers = self._read()
         judged = self._judge(layers, held)
         validation = judged and scored(
             judged.results, [], self.setting.val, self.protocol, float(self.model.threshold)
         )
         if self.setting.held_out and self.recipe.refit == "guarded" and update:
-            rows, names = self._sampled_regions(self.pictures), update.split(" + ")
+            undo()
+            rows, layers, names = self._sampled_regions(self.pictures), self._read(), update.split(" + ")
             for propose in (self._box_updates, self._class_updates):
                 layers = next(
                     (each for each in propose(layers, rows, epoch) if each.names[-1] in names), layers
@@ -131,6 +143,10 @@ class DetectLearner:
 
     def score(self, samples: Sequence[Sample], run: Run) -> Scored | None:
         return run.predictor.score(samples, self.protocol, self.world, self.setting.terminal)
+
+    def _read(self) -> Layers:
+        device = self.runtime.solver_device
+        return Layers(self.heads[0].read(device), self.heads[1].read(device))
 
     def _write(self, layers: Layers) -> None:
         for head, stack in zip(self.heads, layers[:2], strict=True):
@@ -188,9 +204,9 @@ class DetectLearner:
         for pictures in splits:
             with self.setting.terminal.progress("regions", len(pictures.samples)) as advance:
                 for index in pictures.readable().tolist():
-                    if batch := scenes(pictures, [index], self.numbers, np.zeros(1), self.runtime):
+                    if batch := scenes(pictures, [index], self.numbers, np.zeros(1)):
                         with self.runtime.autocast():
-                            self.loss(batch, rows)
+                            self.loss(self.place(batch), rows)
                     advance(1)
         return rows
 

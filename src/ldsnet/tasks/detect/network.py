@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +17,6 @@ from ldsnet.models.maps import feature_maps, stages_of
 from ldsnet.models.stages import batch_norms, hold_frozen, is_norm, watch
 from ldsnet.recompute.rows import Rows
 from ldsnet.runs import RunFolder, is_run
-from ldsnet.runtime import Runtime
 from ldsnet.tasks.detect.fitting import light_spec, paper_spec
 from ldsnet.tasks.protocol import Setting
 
@@ -25,8 +24,10 @@ REGIONS = 128  # sampled in each image, up to half of them objects
 
 
 class Scenes(NamedTuple):
-    pixels: list[Tensor]  # each (h, w, 3)
-    truth: list[dict[str, Tensor]]  # boxes in those pixels, and labels from 1
+    """Arrays when loaded, and tensors once placed."""
+
+    pixels: list[Any]  # each (h, w, 3)
+    truth: list[dict[str, Any]]  # boxes in those pixels, and labels from 1
     ids: list[int]
 
 
@@ -95,7 +96,7 @@ def _freeze(model: Detector, tune: float, norms: bool) -> None:
 
 
 def scenes(
-    pictures: Pictures, indices: Sequence[int], classes: dict[str, int], flips: np.ndarray, runtime: Runtime
+    pictures: Pictures, indices: Sequence[int], classes: dict[str, int], flips: np.ndarray
 ) -> Scenes | None:
     """The readable images among `indices`, mirrored where `flips` says."""
     arrays, kept = pictures.take(indices)
@@ -110,10 +111,8 @@ def scenes(
         real = ~sample.boxes.ignored & (labels > 0) & (corners[:, 2:] - corners[:, :2] > 0.1).all(1)
         if flip:
             array, corners[:, [0, 2]] = array[:, ::-1], width - corners[:, [2, 0]]
-        pixels.append(runtime.send(array.copy()))
-        truth.append(
-            {"boxes": runtime.send(corners[real].astype(np.float32)), "labels": runtime.send(labels[real])}
-        )
+        pixels.append(array.copy())
+        truth.append({"boxes": corners[real].astype(np.float32), "labels": labels[real]})
     return Scenes(pixels, truth, kept) if kept else None
 
 

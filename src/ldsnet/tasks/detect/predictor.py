@@ -55,7 +55,9 @@ class DetectPredictor:
 
     @cached_property
     def model(self) -> Detector:
-        return frozen_detector(self.run.model).to(self.run.runtime.device, memory_format=torch.channels_last)  # type: ignore[arg-type,call-overload]
+        return frozen_detector(self.run.stored_model).to(
+            self.run.runtime.device, memory_format=torch.channels_last
+        )  # type: ignore[call-overload]
 
     def predict(self, sources: Sequence[Any], threshold: float | None = None) -> Iterator[Prediction]:
         for found in self._found(sources, float(self.model.threshold) if threshold is None else threshold):

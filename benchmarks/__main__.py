@@ -1,0 +1,48 @@
+"""Times ldsnet beside each peer in one run, and prints the ratios. Run nothing else meanwhile.
+
+LDSNET_DATA must name a folder that holds scene15/ and bccd/. The peers need `pip install ".[bench]"`.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import convergence, detection, gpu, jobs, lds_step, scale, solve, whole_process
+from benchmarks.timing import Row
+
+USUAL = {
+    "help": whole_process.help_and_refusal,
+    "first-model": whole_process.first_model,
+    "predict": whole_process.predict,
+    "solve": solve.beside_scikit_learn,
+    "lds": lambda _: [Row(**row) for row in lds_step.rows()],
+    "fastai": convergence.beside_fastai,
+    "tuning": convergence.tuning,
+    "scratch": convergence.scratch,
+    "detection": detection.beside_torchvision,
+    "jobs": jobs.other_jobs,
+}
+ON_REQUEST = {
+    "growth": scale.growth,
+    "file-list": scale.file_list,
+    "imagenet-solve": solve.imagenet_sized,
+    "wide-solve": solve.wide,
+    "gpu": gpu.on_the_device,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    every = USUAL | ON_REQUEST
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(every)}; by default the first {len(USUAL)}")
+    names = parser.parse_args().names or list(USUAL)
+    if unknown := set(names) - set(every):
+        parser.error(f"no benchmark is called {', '.join(unknown)}")
+    print("| job | beside | ours | theirs | ratio | target | note |\n" + "| --- " * 7 + "|")
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
+            for row in every[name](Path(folder)):
+                print(row, flush=True)
+
+
+main()

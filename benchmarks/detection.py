@@ -1,0 +1,17 @@
+"""The time to 0.85 mAP on BCCD's validation split."""
+
+from benchmarks.convergence import time_to
+from benchmarks.timing import Row, data, fetch, ldsnet, peer
+
+MODEL, GOAL = "resnet18.tv_in1k", 0.85
+
+
+def beside_torchvision(work):
+    fetch(MODEL)
+    ldsnet("train", data("bccd"), "--out", work / "run", "--quiet")
+    ours = time_to(GOAL, work / "run")
+    theirs = peer("torchvision_fpn", MODEL, data("bccd"), GOAL, 10 * (ours or 60)).json()
+    note = f"theirs {'reached' if theirs['map'] >= GOAL else 'was stopped at'} {theirs['map']:.3f} in {theirs['epochs']} epochs"
+    yield Row(
+        "BCCD to 0.85 validation mAP", ours, "torchvision's Faster R-CNN with FPN", theirs["seconds"], 4, note
+    )

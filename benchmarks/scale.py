@@ -1,0 +1,43 @@
+"""How time and memory grow with the data."""
+
+import io
+
+from PIL import Image
+
+from benchmarks.timing import Row, data, ldsnet, process
+
+
+def distinct_copies(folder, originals, count, classes):
+    """`count` image files. A few bytes after each one's end keep them from being taken for copies."""
+    for number in range(classes):
+        (folder / str(number)).mkdir(parents=True)
+    for number in range(count):
+        content = originals[number % len(originals)]
+        (folder / str(number % classes) / f"{number}.jpg").write_bytes(content + b"%d\xff\xd9" % number)
+    return folder
+
+
+def thumbnails():
+    file = io.BytesIO()
+    Image.effect_noise((32, 32), 50).save(file, "JPEG")
+    return [file.getvalue()]
+
+
+def growth(work):
+    originals = [file.read_bytes() for file in sorted(data("scene15/train").rglob("*.jpg"))]
+    for count in (2000, 20_000):
+        photos = distinct_copies(work / str(count), originals, count, 15)
+        done = ldsnet("train", photos, "--epochs", 0, "--out", work / f"run{count}", "--quiet")
+        yield Row(
+            f"`--epochs 0` on {count:,} photos", done.seconds, note=f"peak memory {done.gigabytes:.2f} GB"
+        )
+
+
+def file_list(work):
+    photos = distinct_copies(work / "photos", thumbnails(), 1_281_167, 1000)
+    stop_at_first_step = (
+        "import os, sys, ldsnet, ldsnet.training.steps as steps; steps.Stepper.take = lambda *_: os._exit(0); "
+        "ldsnet.train(sys.argv[1], out=sys.argv[2], model='lds1b_resnet20', quiet=True)"
+    )
+    done = process("-c", stop_at_first_step, photos, work / "run")
+    yield Row("1,281,167 files to the first step", done.seconds, note=f"peak memory {done.gigabytes:.2f} GB")

@@ -1,0 +1,104 @@
+"""Whole runs on public data. Test splits are only ever scored here."""
+
+import csv
+import json
+import random
+import shutil
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+
+import ldsnet
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_demo_reaches_98_percent(tmp_path):
+    assert ldsnet.train("digits", recipe="demo", out=tmp_path, quiet=True).results["test"]["accuracy"] >= 0.98
+
+
+def test_scene15_is_learnt_calibrated_and_exported(real_data, pretrained, tmp_path):
+    run = ldsnet.train(real_data / "scene15/train", out=tmp_path, quiet=True)
+    result = run.evaluate(real_data / "scene15/test", quiet=True)
+    assert (result["images"], run.history[0].epoch) == (2985, 0)
+    assert result["accuracy"] > 0.92 and result["calibration_error"] < 0.03
+
+    session = onnxruntime.InferenceSession(run.export())
+    classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+    same = [
+        classes[
+            session.run(None, {"image": np.array(Image.open(found.path).convert("RGB"))[None]})[0].argmax()
+        ]
+        == found.label
+        for found in run.predict(real_data / "scene15/test")
+    ]
+    assert np.mean(same) >= 0.99
+
+
+def test_changed_labels_head_the_suspects(real_data, pretrained, tmp_path):
+    files, generator = sorted((real_data / "scene15/train").glob("*/*.jpg")), random.Random(0)
+    classes = sorted({file.parent.name for file in files})
+    changed = set(generator.sample(files, len(files) // 20))
+    with (tmp_path / "labels.csv").open("w", newline="") as table:
+        rows = [
+            (
+                file,
+                generator.choice([c for c in classes if c != file.parent.name])
+                if file in changed
+                else file.parent.name,
+            )
+            for file in files
+        ]
+        csv.writer(table).writerows([("image", "label"), *rows])
+    ldsnet.train(
+        tmp_path / "labels.csv",
+        images=real_data / "scene15/train",
+        epochs=0,
+        out=tmp_path / "run",
+        quiet=True,
+    )
+    top = list(csv.DictReader((tmp_path / "run/suspects.csv").open(encoding="utf-8-sig")))[: len(changed)]
+    tails = {file.parts[-2:] for file in changed}
+    assert sum(tuple(row["path"].split("/")[-2:]) in tails for row in top) >= 0.8 * len(changed)
+
+
+def test_bccd_is_learnt_and_exported(real_data, pretrained, tmp_path):
+    run = ldsnet.train(real_data / "bccd", epochs=2, out=tmp_path, quiet=True)
+    assert run.results["test"]["map"] > 0.85
+    session = onnxruntime.InferenceSession(run.export())
+    files = sorted((real_data / "bccd/JPEGImages").iterdir())[::12]
+    gaps = []
+    for found in run.predict(files):
+        boxes, _, _ = session.run(None, {"image": np.array(Image.open(found.path))[None]})
+        assert abs(len(boxes) - len(found.boxes)) <= 1
+        gaps += [np.abs(boxes - box[2:]).max(1).min() for box in found.boxes]
+    assert np.mean(np.array(gaps) < 1) >= 0.99
+
+
+def test_the_papers_detector_overfits_a_few_photos(real_data, pretrained, tmp_path):
+    for name in ("2007_000027", "2007_000039", "2007_000063"):
+        shutil.copy(real_data / f"voc100/Annotations/{name}.xml", tmp_path)
+        shutil.copy(real_data / f"voc100/JPEGImages/{name}.jpg", tmp_path)
+    options = {
+        "image_size": 160,
+        "epochs": 10,
+        "optimizer": "adamw",
+        "lr": 1e-4,
+        "flip": False,
+        "schedule": "cosine",
+    }
+    run = ldsnet.train(tmp_path, recipe="lds-voc-grafted", out=tmp_path / "run", quiet=True, **options)
+    assert run.evaluate(tmp_path, quiet=True)["map"] > 0.9
+
+
+def test_the_mot_recipe_trains_on_first_halves_and_scores_the_second(real_data, tmp_path):
+    frames = real_data / "mot17/frames"
+    run = ldsnet.train(
+        frames, recipe="lds-mot-1b", width=2, image_size=200, steps=6, out=tmp_path, quiet=True
+    )
+    result = run.evaluate(frames, quiet=True)
+    assert (result["protocol"], result["split"], result["images"]) == ("mot17", "test", 18)
+    assert result["map"] == run.results["test"]["map"]
+    assert np.isfinite(run.history[-1].train_loss)
