@@ -180,8 +180,8 @@ def test_nothing_to_find_or_nothing_found_scores_zero(protocol, truth, found):
 
 def test_best_threshold_does_not_cut_between_equal_scores():
     found = [detections([A, FAR, B, B, B, B], [0.9, 0.5, 0.5, 0.5, 0.5, 0.5])]
-    assert score_detections([boxes([A, FAR])], found, "voc12").best_threshold() == 0.9
-    assert score_detections([boxes([A, FAR])], [detections([A, FAR, B])], "voc12").best_threshold() == 0.5
+    assert score_detections([boxes([A, FAR])], found, "voc12").best_threshold() == 0.7
+    assert score_detections([boxes([A, FAR])], [detections([A, FAR, B])], "voc12").best_threshold() == 0.3
 
 
 def test_outcomes_keep_the_given_order_and_heed_the_threshold():

@@ -81,7 +81,9 @@ class DetectionScore:
             return 0.5
         f1 = 2 * hit.cumsum() / (np.arange(1, len(hit) + 1) + self._positives.sum())
         f1[:-1][scores[:-1] == scores[1:]] = 0  # no threshold parts equal scores
-        return float(scores[f1.argmax()])
+        # Every threshold down to the next score has the same F1, and the middle leaves new images most room.
+        best = int(f1.argmax())
+        return float(scores[best] + np.append(scores, 0)[best + 1]) / 2
 
     def interval(self, seed: int = 0) -> tuple[float, float]:
         """A 95% interval around the mAP, as wide as its spread when images are drawn with replacement."""

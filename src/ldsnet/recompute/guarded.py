@@ -22,6 +22,8 @@ STEP_SIZES = (0.0, 0.5, 2.0, 4.0, 8.0)  # the one with the least training loss i
 NEW_STEPS = 8  # for a layer solved from nothing
 FURTHER_STEPS = 3  # for a layer that training has brought close
 
+PAPERS_RESIDUAL = "paper's residual"
+
 C = TypeVar("C")
 V = TypeVar("V")
 
@@ -50,7 +52,7 @@ def updates(stack: Stack, rows: Rows, settings: Settings, world: World = ALONE) 
     ridge = Ridge(inputs[-1], world, intercept=last.bias is not None)
     change = ridge.solve(lambda c: signed_error(last(c.features), c.labels), STRENGTH * ridge.mean_eigenvalue)
     moved = last.moved(*change, settings.step * settings.updated(last, stack.last))
-    yield Update("paper's residual", stack.with_layer(stack.last, moved))
+    yield Update(PAPERS_RESIDUAL, stack.with_layer(stack.last, moved))
     for steps in range(1, FURTHER_STEPS + 1):
         stack = softmax_step(stack, stack.last, inputs[-1], ridge, settings)
         yield Update(f"softmax residual ×{steps}", stack)

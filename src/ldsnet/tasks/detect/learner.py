@@ -15,7 +15,7 @@ from ldsnet.batches.pictures import Pictures
 from ldsnet.data.samples import Sample
 from ldsnet.metrics.detection import DetectionScore, score_detections
 from ldsnet.metrics.outputs import Detections
-from ldsnet.recompute.guarded import best_of, updates
+from ldsnet.recompute.guarded import PAPERS_RESIDUAL, best_of, updates
 from ldsnet.recompute.paper import Settings, paper_rule
 from ldsnet.recompute.rows import Rows
 from ldsnet.recompute.stack import Head, Stack
@@ -158,7 +158,8 @@ class DetectLearner:
 
     def _class_updates(self, layers: Layers, rows: Rows, epoch: int) -> Iterator[Layers]:
         for name, stack in updates(layers.classes, rows, Settings.of(self.recipe, epoch), self.world):
-            yield layers._replace(classes=stack, names=(*layers.names, name))
+            if name != PAPERS_RESIDUAL:  # it flattens the confidences, which mAP cannot see
+                yield layers._replace(classes=stack, names=(*layers.names, name))
 
     def _guarded(
         self, candidates: Iterator[Layers], held: Rows, now: Judged | None
