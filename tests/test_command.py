@@ -28,7 +28,7 @@ def test_train_prints_the_run_and_tells_the_rest_on_standard_error(colours, tmp_
 def test_evaluate_and_check_give_json(classifier, colours, capsys):
     status, out, _ = command(capsys, "evaluate", classifier.path, colours, "--split", "train", "--json")
     assert (status, json.loads(out)["images"], json.loads(out)["top5_error"]) == (0, 45, None)
-    assert "was trained on these images" in json.loads(out)["notes"][0]
+    assert "was trained on 45 of these images" in json.loads(out)["notes"][0]
     assert len(list(classifier.path.glob("evaluations/*/report.html"))) == 1
     status, out, _ = command(capsys, "check", colours, "--json")
     assert (status, json.loads(out)["splits"]["test"]["images"]) == (0, 15)
@@ -40,6 +40,20 @@ def test_evaluation_knows_a_class_by_its_name(classifier, colours, tmp_path):
     result = ldsnet.evaluate(classifier, tmp_path, quiet=True)
     assert (result["images"], result["accuracy"], result["unknown_classes"]) == (10, 0.5, ["amber"])
     assert result["classes"]["red"]["recall"] == 1
+
+
+def test_training_images_are_known_under_any_name(classifier, colours, tmp_path):
+    shutil.copytree(colours / "test", tmp_path, dirs_exist_ok=True)
+    shutil.copy(colours / "train/red/002.png", tmp_path / "red/renamed.png")
+    assert classifier.evaluate(tmp_path, quiet=True)["shared_with_train"] == 1
+
+
+def test_predict_replaces_only_earlier_predictions(classifier, colours, tmp_path, capsys):
+    words = "predict", classifier.path, colours / "test/red", "--out"
+    assert [command(capsys, *words, tmp_path / name)[0] for name in ("a.csv", "a.json") * 2] == [0] * 4
+    (tmp_path / "labels.csv").write_text("path,label\n")
+    assert command(capsys, *words, tmp_path / "labels.csv")[0] == 2
+    assert (tmp_path / "labels.csv").read_text() == "path,label\n"
 
 
 def test_evaluation_follows_the_runs_own_protocol(colours, tmp_path):

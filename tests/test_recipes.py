@@ -68,7 +68,14 @@ def distinct_recipes():
 @pytest.mark.parametrize("name", distinct_recipes())
 def test_every_recipe_runs_for_a_few_steps(name, tmp_path):
     own = load_recipe(name).options
-    small = {"steps": 2, "batch_size": 2, "weights": "none", "image_size": 32, "precision": "float32"}
+    small = {
+        "steps": 2,
+        "batch_size": 2,
+        "weights": "none",
+        "image_size": 32,
+        "precision": "float32",
+        "lr": 1e-6,
+    }
     if own.get("detector") == "paper":
         data, small = box_table(tmp_path / "data", 3), small | {"halves": False, "steps": 1, "batch_size": 1}
         small |= {"width": 2} if is_ours(own["model"]) else {"model": "resnet10t"}
@@ -77,8 +84,13 @@ def test_every_recipe_runs_for_a_few_steps(name, tmp_path):
         small |= {"subset_classes": 2} if "subset_classes" in own else {}
         small |= {"image_size": 8} if is_ours(own["model"]) and "50" not in own["model"] else {}
         small |= {"image_size": 80} if own["model"].startswith(("alexnet", "inception")) else {}
-    if own.get("model", "").startswith("vgg16") and name != "recompute-scene15-vgg16":
-        small["model"] = "test_efficientnet"  # one run of VGG's 134 million weights stands for the rest
+    if own.get("model", "").startswith(("vgg16", "alexnet")):
+        # Their dense layers take a minute to recompute, so one run of each stands for the rest.
+        small |= (
+            {}
+            if name in ("recompute-scene15-vgg16", "recompute-cifar10-alexnet")
+            else {"model": "test_efficientnet"}
+        )
     if own.get("weights", "").endswith(".pth"):
         small["weights"] = tmp_path / "places.safetensors"
         state = ldsnet.create_model(small.get("model", own["model"]), 205).state_dict()

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from ldsnet.errors import Diverged
 from ldsnet.processes import ALONE, World
 
 BLOCK = 256  # columns of a symmetric product computed at once
@@ -112,6 +113,8 @@ class Ridge:
             if not self.wide:
                 _add_lower_gram(system, scaled)
         self.world.sum(sums)
+        if not sums.isfinite().all():
+            raise Diverged("the features are not finite")
         self.total = float(sums[-2])
         self.mean = sums[:-2] / self.total * self.intercept
         # Below this, rounding in the sums could make a singular system indefinite.

@@ -10,6 +10,8 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ldsnet.atomic import PARTIAL, replace_text, replacing
 from ldsnet.data.text import read_text
 from ldsnet.errors import InputError
@@ -30,6 +32,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.json"
         self.report = self.path / "report.html"
         self.suspects = self.path / "suspects.csv"
+        self.seen = self.path / "seen.npy"
         self.checkpoints = self.path / "checkpoint"
         self.checkpoint = self.checkpoints / "state.safetensors"
 
@@ -113,6 +116,14 @@ class RunFolder:
 
         with replace_text(self.recipe) as file:
             file.write(tomli_w.dumps({name: value for name, value in options.items() if value is not None}))
+
+    def write_seen(self, marks: list[int]) -> None:
+        """Records the images that the model learns from, by digests of their bytes."""
+        with replacing(self.seen) as partial, partial.open("wb") as file:
+            np.save(file, np.array(marks, np.uint64))
+
+    def count_seen(self, marks: list[int]) -> int:
+        return int(np.isin(np.array(marks, np.uint64), np.load(self.seen)).sum()) if self.seen.exists() else 0
 
     def read_history(self) -> list[Epoch]:
         return [Epoch(**epoch) for epoch in _read_json(self.metrics)] if self.metrics.exists() else []

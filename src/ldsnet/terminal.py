@@ -15,11 +15,13 @@ class Terminal:
         if not quiet and sys.stderr.isatty():
             from rich.console import Console
 
-            self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+            self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
     def say(self, text: str, style: str | None = None) -> None:
         if self._console:
-            self._console.print(text, style=style)
+            self._console.print(
+                text, style=style, soft_wrap="/" in text and not text.startswith("epoch")
+            )  # paths stay whole
         elif not self.quiet:
             print(text, file=sys.stderr, flush=True)
 

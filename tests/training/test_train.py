@@ -26,7 +26,15 @@ from ldsnet.training.schedule import Schedule
 def test_a_run_learns_and_records_itself(classifier, colours):
     assert classifier.classes == ["blue", "green", "red"]
     assert classifier.results["test"]["accuracy"] == 1
-    names = {"run.json", "model.safetensors", "recipe.toml", "metrics.json", "report.html", "suspects.csv"}
+    names = {
+        "run.json",
+        "model.safetensors",
+        "recipe.toml",
+        "metrics.json",
+        "report.html",
+        "suspects.csv",
+        "seen.npy",
+    }
     assert {file.name for file in classifier.path.iterdir()} - {"evaluations"} == names
     assert [epoch.epoch for epoch in classifier.history] == [1, 2, 3, 4]
     assert tomllib.loads((classifier.path / "recipe.toml").read_text())["optimizer"] == "nesterov"

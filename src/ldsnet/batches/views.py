@@ -23,7 +23,8 @@ class Square:
 
     def __call__(self, source: Any) -> np.ndarray:
         """(size, size, 3) uint8."""
-        image = decode(source, math.ceil(self.size / self.crop_share))
+        # JPEG's own reduction is coarse, so it stops short of the size and leaves the rest to the filter.
+        image = decode(source, math.ceil(1.4 * self.size / self.crop_share))
         sides = image.size if self.squash else (min(image.size),) * 2
         width, height = (max(1, math.floor(side * self.crop_share + 0.5)) for side in sides)
         return self._cut(image, (image.width - width) // 2, (image.height - height) // 2, width, height)

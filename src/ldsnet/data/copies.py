@@ -22,6 +22,7 @@ Placed = tuple[str, Sample]  # with its split
 class Survey:
     fingerprint: str  # of names, splits, labels, boxes and content; the same after the data is moved
     shared_with_train: dict[str, int]  # for each other split, its images that have a copy in train
+    marks: dict[str, int]  # by each image's name, 64 bits that only its copies share
 
 
 def survey(dataset: Dataset) -> tuple[Dataset, Survey]:
@@ -30,11 +31,12 @@ def survey(dataset: Dataset) -> tuple[Dataset, Survey]:
     fingerprint = hashlib.sha256(repr((dataset.task, dataset.classes)).encode())
     first: dict[bytes, Placed] = {}
     alike: dict[bytes, list[Placed]] = {}
-    lost = []
+    lost, marks = [], {}
     for item, mark in zip(placed, sweep(_mark, [sample for _, sample in placed]), strict=True):
         if isinstance(mark, Problem):
             lost.append(mark)
             continue
+        marks[item[1].name] = int.from_bytes(mark[:8])
         fingerprint.update(_truth(*item) + mark)
         if (earlier := first.setdefault(mark, item)) is not item:
             alike.setdefault(mark, [earlier]).append(item)
@@ -46,7 +48,9 @@ def survey(dataset: Dataset) -> tuple[Dataset, Survey]:
     return (
         replace(dataset, problems=dataset.problems + problems),
         Survey(
-            fingerprint.hexdigest(), {split: shared[split] for split in dataset.splits if split != "train"}
+            fingerprint.hexdigest(),
+            {split: shared[split] for split in dataset.splits if split != "train"},
+            marks,
         ),
     )
 

@@ -101,7 +101,7 @@ def _table(runs: dict[str, list[Run]]) -> dict[str, Any]:
             "runs": [str(run.path) for run in own],
         }
         arms.append(arm)
-    return {"metric": metric, "split": split, "arms": arms}
+    return {"metric": metric, "split": split, "images": every[0].results[split]["images"], "arms": arms}
 
 
 def describe(result: dict[str, Any]) -> str:
@@ -123,5 +123,9 @@ def describe(result: dict[str, Any]) -> str:
         )
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
-    note = f"Means of {result['seeds']} seeds, in points; differences are from the first arm, paired by seed."
+    chose = ", which also chose each model" * (result["split"] == "val")
+    note = (
+        f"Means of {result['seeds']} seeds on {result['images']:,} images{chose}.\n"
+        "Differences are from the first arm, in points; their intervals cover the seeds, not the choice of images."
+    )
     return "\n".join([*lines, "", note, f"Curves: {result['plot']}"])

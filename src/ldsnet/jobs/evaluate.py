@@ -13,7 +13,6 @@ from ldsnet.data.copies import Survey, survey
 from ldsnet.data.files import split_name
 from ldsnet.data.read import read
 from ldsnet.data.samples import Dataset, Sample
-from ldsnet.data.summary import counted
 from ldsnet.data.text import class_name, folded, some_of
 from ldsnet.errors import InputError
 from ldsnet.recipe import Recipe, checked
@@ -52,7 +51,6 @@ def evaluate(
         has = "boxes" if dataset.task == "detect" else "one label an image"
         raise InputError(f"{run.path} was trained to {run.task}, but {os.fspath(data)} has {has}.")
     dataset, found = _as_trained(dataset, Recipe(**trained), run)
-    copies = found.shared_with_train
     split, samples = _chosen(dataset, split)
     samples = _in_model_spelling(samples, run.classes)
     unknown = sorted(set(class_counts(samples)) - set(run.classes))
@@ -63,18 +61,12 @@ def evaluate(
         raise InputError(f"none of the {WORDS[split]} in {os.fspath(data)} can be read.")
     problems = dataset.problems + scored.problems
     notes = []
-    if split in ("train", "all") and (is_own or found.fingerprint == run.manifest["fingerprint"]):
-        notes.append(
-            "The model was trained on these images, so the figure is too high; its report has a fair one."
-        )
+    if seen := run.folder.count_seen([found.marks[sample.name] for sample in samples]):
+        notes.append(f"The model was trained on {seen:,} of these images, which flatters the figure.")
     if unknown:
         notes.append(f"The model does not know {some_of(unknown)}, which count as wrong.")
     if lost := [problem.file for problem in problems if problem.kind in ("unreadable image", "missing file")]:
-        notes.append(f"Left out, as they cannot be read: {some_of(lost, 3)}.")
-    if copies.get(split):
-        notes.append(
-            f"{counted(copies[split], 'image')} of these can also be found among the training images."
-        )
+        notes.append(f"Left out, as they are missing or unreadable: {some_of(lost, 3)}.")
     if report and launch.leads():
         from ldsnet.report import Report, write_report
 
@@ -89,7 +81,7 @@ def evaluate(
         "split": split,
         "summary": f"{scored.headline} on {scored.figures['images']:,} {WORDS[split]}",
         "unknown_classes": unknown,
-        "shared_with_train": copies.get(split, 0),
+        "shared_with_train": seen,
         "notes": notes,
         "problems": [problem._asdict() for problem in problems],
     }

@@ -20,6 +20,8 @@ from ldsnet.spreadsheet import csv_writer
 from ldsnet.terminal import Terminal
 from ldsnet.trained import Run
 
+OUR_STARTS = (b"path,label,confidence", b'[\n{"path": ', b'[\n{"image_id": ', b"[]")
+
 Write = Callable[[Prediction], None]
 
 
@@ -47,12 +49,26 @@ def sources_of(images: Sequence[Any]) -> list[Any]:
 
 
 def predictions(run: Run, images: Sequence[Any], threshold: float | None = None) -> Iterator[Prediction]:
-    if threshold is not None and (run.task != "detect" or not 0 <= threshold <= 1):
-        raise InputError("a threshold is for detectors, and lies between 0 and 1.")
+    _check_threshold(run, threshold)
     sources = sources_of(images)
     for source, prediction in zip(sources, run.predictor.predict(sources, threshold), strict=True):
         prediction.path = source if isinstance(source, str) else None
         yield prediction
+
+
+def _check_threshold(run: Run, threshold: float | None) -> None:
+    if threshold is not None and run.task != "detect":
+        raise InputError(f"a threshold is for detectors, and {run.path} is a classifier.")
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"the threshold must lie between 0 and 1, not at {threshold:g}.")
+
+
+def _holds_other_content(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(64)
+    return bool(start) and not start.startswith(OUR_STARTS)
 
 
 def write_predictions(
@@ -67,6 +83,9 @@ def write_predictions(
     suffix = Path(out).suffix.lower() if out else ".csv"
     if suffix not in (".csv", ".json"):
         raise InputError(f"--out must end in .csv or .json, which {out} does not.")
+    if out and _holds_other_content(Path(out)):
+        raise InputError(f"{out} holds something other than predictions; give --out another name.")
+    _check_threshold(run, threshold)
     if draw and run.task != "detect":
         raise InputError("--draw is for detectors; a classifier has no boxes to draw.")
     sources = sources_of(paths)

@@ -26,8 +26,8 @@ def graft(model: Model, variant: str = "1b") -> Model:
         if any(isinstance(module, LDSConv2d) for module in model.modules()):
             raise InputError("This network already has LDS paths, so there is nothing to graft.")
         raise InputError(
-            f"{type(model).__name__} has no ResNet block that can take an LDS path. "
-            "Graft onto a ResNet from timm or torchvision, such as resnet18 or resnet50."
+            "This network has no ResNet block that can take an LDS path. "
+            "Graft onto a ResNet from timm or torchvision, such as --model resnet18.tv_in1k."
         )
     for block in blocks:
         _add_path(block, variant)

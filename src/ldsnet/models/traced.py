@@ -29,6 +29,7 @@ def traced(
 ) -> bytes:
     """The graph of `function`, whose weights are `owner`'s. `free` names the axes that may have any length."""
     graph = io.BytesIO()
+    torch._C._jit_set_onnx_log_enabled(False)  # or a failure prints the whole graph to standard output
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         # The tracing exporter takes a second where the default takes ten, and handles torchvision's detectors.

@@ -56,7 +56,7 @@ def _read(file: Path, name: str) -> dict[str, Any]:
     from ldsnet.data.text import read_text
 
     if not file.is_file():
-        near = difflib.get_close_matches(name, [known for known in built_in() if known[0] != "_"], 1)
+        near = difflib.get_close_matches(name.lower(), [known for known in built_in() if known[0] != "_"], 1)
         hint = f"did you mean {near[0]}?" if near else "`ldsnet list` shows the recipes."
         raise InputError(f"there is no recipe or file called {name}; {hint}")
     try:
@@ -81,6 +81,8 @@ def resolved(options: Mapping[str, Any], task: str) -> Recipe:
     recipe = Recipe(**{**defaults, "weights": weights, **options})
     if recipe.epochs == 0 and recipe.refit == "off":
         raise InputError("--epochs 0 with --refit off would train nothing; leave one of them out.")
+    if recipe.balance and task == "detect":
+        raise InputError("--balance is for classifiers, and this data has boxes; leave it out.")
     if recipe.epochs == 0 and task == "detect":
         raise InputError(
             "a detector must learn its proposals by backpropagation, so it needs --epochs 1 or more."

@@ -61,6 +61,8 @@ def refit(
         stream = iter(batches)
         if (first := next(stream, None)) is None:
             raise InputError("refit was given no batches.")
+        if not isinstance(first, Sequence) or len(first) < 2 or torch.as_tensor(first[1]).ndim == 0:
+            raise InputError("refit takes (inputs, labels) batches, as a DataLoader gives them.")
         head = find_head(model, first[0].to(device))
         rows = _captured(model, head, chain([first], stream), world)
         held = None if validation is None else _captured(model, head, validation, world)

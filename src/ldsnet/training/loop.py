@@ -94,7 +94,10 @@ class Loop:
                 self._steps(stepper, captured)
                 self._share()  # each process has gathered batch norm statistics of its own
                 unsolved = {str(at): p.detach().to("cpu", copy=True) for at, p in enumerate(self._dense())}
-                outcome = self.learner.close_epoch(captured, progress.epoch)
+                try:
+                    outcome = self.learner.close_epoch(captured, progress.epoch)
+                except Diverged:
+                    raise self._diverged() from None
                 self._record(progress.epoch, progress.loss_sum / progress.step, outcome)
                 self.unsolved = unsolved if progress.history[-1].best else self.unsolved
                 progress.epoch, progress.step, progress.loss_sum = progress.epoch + 1, 0, 0.0

@@ -160,6 +160,8 @@ class Training:
     def _start(self, manifest: dict[str, Any]) -> None:
         self.folder.write_manifest(manifest)
         self.folder.write_recipe(vars(self.plan.recipe))
+        learnt = self.plan.train + self.plan.val * self.plan.held_out
+        self.folder.write_seen([self.plan.survey.marks[sample.name] for sample in learnt])
 
     def _finish(
         self, learner: Learner, world: World, manifest: dict[str, Any], history: list[Epoch], loop: Loop
@@ -224,7 +226,9 @@ class Training:
         lines = [
             f"{found.headline} on {found.figures['images']:,} {words[name]}" for name, found in scored.items()
         ]
-        summary(self.terminal, folder, manifest, lines + notes, len(suspects))
+        summary(
+            self.terminal, folder, manifest, lines + notes, len(suspects) * (plan.recipe.weights != "none")
+        )
 
 
 def _model_line(learner: Learner, setting: Setting) -> str:
@@ -240,6 +244,8 @@ def _model_line(learner: Learner, setting: Setting) -> str:
 
 def _left_on_disk(folder: RunFolder) -> str:
     model = (
-        f"The best model so far is in {folder.path}" if folder.weights.exists() else "There is no model yet"
+        f"The best model so far is in {folder.path}"
+        if folder.weights.exists()
+        else f"{folder.path} has no model yet"
     )
     return f"{model}; the same command with --resume goes on."
