@@ -20,7 +20,7 @@ def session(path):
     "options",
     [
         {},
-        {"model": "lds2_resnet8", "squash": True, "crop_share": 0.9},
+        pytest.param({"model": "lds2_resnet8", "squash": True, "crop_share": 0.9}, marks=pytest.mark.slow),
         {"model": "test_resnet", "weights": "none", "width": 16, "graft": "1b", "image_size": 32},
     ],
     ids=str,

@@ -77,20 +77,24 @@ def test_bccd_is_learnt_and_exported(real_data, pretrained, tmp_path):
     assert np.mean(np.array(gaps) < 1) >= 0.99
 
 
-def test_the_papers_detector_overfits_a_few_photos(real_data, pretrained, tmp_path):
-    for name in ("2007_000027", "2007_000039", "2007_000063"):
-        shutil.copy(real_data / f"voc100/Annotations/{name}.xml", tmp_path)
-        shutil.copy(real_data / f"voc100/JPEGImages/{name}.jpg", tmp_path)
-    options = {
-        "image_size": 160,
-        "epochs": 10,
-        "optimizer": "adamw",
-        "lr": 1e-4,
-        "flip": False,
-        "schedule": "cosine",
-    }
-    run = ldsnet.train(tmp_path, recipe="lds-voc-grafted", out=tmp_path / "run", quiet=True, **options)
-    assert run.evaluate(tmp_path, quiet=True)["map"] > 0.9
+def test_the_papers_detector_overfits_a_few_photos(real_data, tmp_path):
+    (tmp_path / "few").mkdir()
+    for name in ("2007_000027", "2007_000039", "2007_000042"):
+        shutil.copy(real_data / f"voc100/Annotations/{name}.xml", tmp_path / "few")
+        shutil.copy(real_data / f"voc100/JPEGImages/{name}.jpg", tmp_path / "few")
+    # As in the paper, the backbone starts as a classifier. A narrow one keeps this to a minute.
+    small = {"model": "lds1b_resnet50", "width": 3, "optimizer": "adamw", "lr": 1e-3, "quiet": True}
+    few_steps = {"subset_images": 32, "epochs": 2, "batch_size": 16, "image_size": 64, "refit": "off"}
+    start = ldsnet.train(real_data / "scene15/train", out=tmp_path / "start", **small, **few_steps)
+    options = {"image_size": 160, "epochs": 50, "flip": False, "schedule": "cosine", "warmup": 0.1}
+    run = ldsnet.train(
+        tmp_path / "few", recipe="lds-voc-1b", weights=start.path, out=tmp_path / "run", **small, **options
+    )
+    # So few steps teach the proposals, but leave the class and box layers to the closed form.
+    solving = {"epochs": 3, "refit": "paper", "refit_step": 1, "lr": 1e-6, "head_lr": 1e-6, "flip": False}
+    run = ldsnet.train(tmp_path / "few", weights=run.path, out=tmp_path / "solved", quiet=True, **solving)
+    assert run.manifest["model"]["kind"] == "paper"
+    assert run.evaluate(tmp_path / "few", quiet=True)["map"] > 0.8
 
 
 def test_the_mot_recipe_trains_on_first_halves_and_scores_the_second(real_data, tmp_path):

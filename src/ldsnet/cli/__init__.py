@@ -1,5 +1,7 @@
 """The `ldsnet` command. Results go to standard output, progress to standard error."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -15,6 +17,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 0, 1 for a failure, 2 for bad input, or 128 plus the signal that stopped it."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file name that is not UTF-8 leaves as it came
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    if arguments is None:  # the process is ours
+        # Importing torch makes a million objects that last; searching them for garbage costs most of a second.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     try:
         options = parse(arguments)
         return getattr(commands, f"run_{options.pop('command')}")(**options) or 0

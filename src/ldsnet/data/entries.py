@@ -80,7 +80,9 @@ def dataset_of(entries: Iterable[Entry], locator: Locator, format: str) -> Datas
         name, source = found or (entry.reference, locator.labels.prefix + entry.reference)
         mentioned.add(name)
         if not entry.label:
-            problems.append(Problem("images with no label", name, f"{entry.place} has no label, and is left out"))
+            problems.append(
+                Problem("images with no label", name, f"{entry.place} has no label, and is left out")
+            )
         else:
             kept[name] = _agreed(kept[name][0], entry) if name in kept else entry, source
     if not mentioned and problems:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ldsnet.lds import LDSConv2d
 from ldsnet.models.classifier import Classifier
 from ldsnet.models.inference import cast_weights, for_inference
 from ldsnet.models.traced import traced
@@ -51,6 +52,8 @@ class Frozen:
         size = sum(parameter.numel() for parameter in self.model.parameters())
         if not self.runtime.on_cpu or self.runtime.precision != "float32" or size > GRAPH_PARAMETERS:
             return None
+        if any(isinstance(module, LDSConv2d) for module in self.model.modules()):
+            return None  # variant 2, which does not fold, takes longer to trace than to run
         pair = torch.cat([example, example.flip(1)])  # traced on one, to catch a batch size that got fixed
         try:
             graph = traced(self.model, function, {"input": example}, ["output"], {"input": {0: "batch"}})

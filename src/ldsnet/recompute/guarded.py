@@ -22,6 +22,7 @@ STEP_SIZES = (0.0, 0.5, 2.0, 4.0, 8.0)  # the one with the least training loss i
 NEW_STEPS = 8  # for a layer solved from nothing
 FURTHER_STEPS = 3  # for a layer that training has brought close
 
+LEAST_SQUARES = "least squares"
 PAPERS_RESIDUAL = "paper's residual"
 
 C = TypeVar("C")
@@ -33,13 +34,17 @@ class Update(NamedTuple):
     stack: Stack
 
 
-def new_heads(stack: Stack, rows: Rows, world: World = ALONE) -> Iterator[Update]:
-    """The last layer solved from nothing. The first proposal needs no validation data to be trusted."""
+def new_heads(stack: Stack, rows: Rows, world: World = ALONE, wanted: str | None = None) -> Iterator[Update]:
+    """The last layer solved from nothing. The first proposal needs no validation data to be trusted.
+
+    Where only the update named `wanted` will be used, work on the others may be left out.
+    """
     inputs, last = stack.inputs(rows)[-1], stack.layers[-1]
     ridge = Ridge(inputs, world, intercept=last.bias is not None)
     blank = last.times(0)
-    weight, bias = LeastSquares(ridge, len(last.weight)).layer()
-    yield Update("least squares", stack.with_layer(stack.last, blank.moved(weight, bias, 1)))
+    if wanted in (None, LEAST_SQUARES):
+        weight, bias = LeastSquares(ridge, len(last.weight)).layer()
+        yield Update(LEAST_SQUARES, stack.with_layer(stack.last, blank.moved(weight, bias, 1)))
     stack = stack.with_layer(stack.last, blank)
     for steps in range(1, NEW_STEPS + 1):
         stack = softmax_step(stack, stack.last, inputs, ridge, Settings())

@@ -142,7 +142,9 @@ class ClassifyLearner:
         found = suspects(stack, witness, [*setting.train, *setting.val], setting.classes, self.world)
         if takes_in and rows is not None:
             undo()
-            self.head.write(next(each.stack for each in self._proposals(rows, epoch) if each.name == update))
+            self.head.write(
+                next(each.stack for each in self._proposals(rows, epoch, update) if each.name == update)
+            )
         return validation, found
 
     def score(self, samples: Sequence[Sample], run: Run) -> Scored | None:
@@ -182,14 +184,16 @@ class ClassifyLearner:
             rows.append(found, batch.labels, batch.ids)
         return rows
 
-    def _proposals(self, rows: Rows, epoch: int) -> Iterator[Update]:
+    def _proposals(self, rows: Rows, epoch: int, wanted: str | None = None) -> Iterator[Update]:
         recipe, stack = self.recipe, self.head.read(rows.device)
         settings = Settings.of(recipe, epoch)
         if recipe.refit == "paper":
             yield Update("paper's rule", paper_rule(stack, rows, settings, self.world))
         elif recipe.refit == "guarded":
             yield from (
-                updates(stack, rows, settings, self.world) if epoch else new_heads(stack, rows, self.world)
+                updates(stack, rows, settings, self.world)
+                if epoch
+                else new_heads(stack, rows, self.world, wanted)
             )
 
     def _recompute(self, rows: Rows, held: Rows, epoch: int) -> Outcome:
