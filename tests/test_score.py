@@ -5,7 +5,8 @@ import pytest
 from data.boxes.box_files import CAT, DOG, SIZE, coco, mot_row, voc, write
 
 from ldsnet.errors import InputError
-from ldsnet.jobs.score import CURVE_POINTS, describe, score
+from ldsnet.jobs.score import describe, score
+from ldsnet.metrics.detection import CURVE_POINTS
 
 HEADER = "path,label,confidence,x1,y1,x2,y2,error\n"
 

@@ -72,7 +72,7 @@ def evaluate(
 
         Path(report).parent.mkdir(parents=True, exist_ok=True)
         page = Report(
-            run.path.resolve().name, run.manifest["model"]["backbone"]["model"], f"{WORDS[split]} of {Path(data).name}",
+            run.path.resolve().name, run.manifest["model"]["backbone"]["model"], f"{WORDS[split]} in {Path(data).name}",
             classes=run.classes, history=run.history, problems=problems, notes=notes, **scored.report,
         )  # fmt: skip
         again = shlex.join(["ldsnet", "evaluate", str(run.path), os.fspath(data), "--split", split])
