@@ -35,7 +35,7 @@ def value_axis(title: str, values: Sequence[float], *, in_percent: bool = False)
     if first == last:
         first, last = (first - 1, last) if first > 0 else (first, last + 1)
     digits = max(0, -math.floor(math.log10(step) + 1e-6) - 2 * in_percent)
-    form = f".{digits}%" if in_percent else f".{digits}f" if high < 1e4 else ".3g"
+    form = f".{digits}%" if in_percent else f".{digits}f" if high < 1e4 else ".5g"
     ticks = {index * step: format(index * step, form) for index in range(first, last + 1)}
     return Axis(title, first * step, last * step, ticks)
 
