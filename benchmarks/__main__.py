@@ -15,7 +15,8 @@ USUAL = {
     "first-model": whole_process.first_model,
     "predict": whole_process.predict,
     "solve": solve.beside_scikit_learn,
-    "lds": lambda _: [Row(**row) for row in lds_step.rows()],
+    "lds": lambda _: [Row(**row) for row in lds_step.rows(depths=(20,))],
+    "lds-deep": lambda _: [Row(**row) for row in lds_step.rows(depths=(110, 50))],
     "fastai": convergence.beside_fastai,
     "tuning": convergence.tuning,
     "scratch": convergence.scratch,
@@ -24,6 +25,7 @@ USUAL = {
 }
 ON_REQUEST = {
     "growth": scale.growth,
+    "vgg": scale.vgg,
     "file-list": scale.file_list,
     "imagenet-solve": solve.imagenet_sized,
     "wide-solve": solve.wide,

@@ -49,10 +49,13 @@ def cases(quick: bool, device: str) -> list[Case]:
     return shallow + deep
 
 
-def rows(quick: bool = False, device: str = "cpu") -> list[dict[str, Any]]:
+def rows(
+    quick: bool = False, device: str = "cpu", depths: tuple[int, ...] = (20, 110, 50)
+) -> list[dict[str, Any]]:
     """One row for each network and peer. `target` is the ratio of peer to ours aimed for, if there is one."""
     torch.manual_seed(0)
-    return [row for case in cases(quick, device) for row in _rows_of(case, 1 if quick else 3, device)]
+    chosen = [case for case in cases(quick, device) if case.depth in depths]
+    return [row for case in chosen for row in _rows_of(case, 1 if quick else 3, device)]
 
 
 def _rows_of(case: Case, rounds: int, device: str) -> list[dict[str, Any]]:

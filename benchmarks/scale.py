@@ -33,6 +33,17 @@ def growth(work):
         )
 
 
+def vgg(work):
+    """At 64 pixels the convolutions are quick, and the dense layers as large as ever."""
+    words = "--model", "vgg16.tv_in1k", "--image-size", 64, "--tune", 0, "--epochs", 1, "--batch-size", 128
+    done = ldsnet("train", data("scene15/train"), *words, "--out", work / "run", "--quiet")
+    yield Row(
+        "VGG-16's three layers on Scene-15, one epoch",
+        done.seconds,
+        note=f"peak memory {done.gigabytes:.2f} GB",
+    )
+
+
 def file_list(work):
     photos = distinct_copies(work / "photos", thumbnails(), 1_281_167, 1000)
     stop_at_first_step = (

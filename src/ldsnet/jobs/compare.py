@@ -1,5 +1,6 @@
 """`compare`: arms that differ in any options, on the same seeds and splits."""
 
+import gc
 import itertools
 import math
 import os
@@ -52,6 +53,7 @@ def compare(
             runs[name].append(
                 train_sharing(os.fspath(data), place, arm.get("recipe", recipe), True, quiet, own, shelves)
             )
+            gc.collect()  # a run's weights hang in reference cycles, too few for the collector to notice
     result = _table(runs) | {"seeds": seeds, "plot": str(folder / "curves.png")}
     if launch.leads():
         from ldsnet.report.comparison import plot_curves
