@@ -23,7 +23,7 @@ def first_model(work):
     """Trains on Scene-15's larger folder, for its 2,985 photos, and scores on the other."""
     fetch(MODEL)
     photos, others = data("scene15/test"), data("scene15/train")
-    ours = ldsnet("train", photos, "--epochs", 0, "--out", work / "run", "--quiet")
+    ours = ldsnet("train", photos, "--model", MODEL, "--epochs", 0, "--out", work / "run", "--quiet")
     theirs = peer("timm_logistic", "fit", MODEL, photos, work / "peer.joblib")
     accuracy = json.loads(ldsnet("evaluate", work / "run", others, "--json", "--quiet").output)["accuracy"]
     note = f"accuracy {accuracy:.1%} and {peer('timm_logistic', 'score', MODEL, others, work / 'peer.joblib').json():.1%}"

@@ -75,6 +75,8 @@ def resolved(options: Mapping[str, Any], task: str) -> Recipe:
     if kind == "_pretrained":
         if re.search("mobile|efficientnet", options.get("model", defaults["model"])):
             defaults |= load_recipe("_depthwise").options
+        if "model" not in options:
+            defaults |= load_recipe("_default-model").options
         if options.get("refit", "guarded") != "guarded":
             defaults |= load_recipe("_random-head").options
     defaults["batch_size"] = max(defaults["batch_size"], launch.processes())  # an image for each, at least
