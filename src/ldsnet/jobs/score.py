@@ -7,6 +7,7 @@ from typing import Any
 from ldsnet.data.boxes.results import as_detections, read_results
 from ldsnet.data.read import read
 from ldsnet.data.samples import ReadOptions
+from ldsnet.data.summary import counted
 from ldsnet.data.text import some_of
 from ldsnet.errors import InputError
 from ldsnet.metrics.detection import as_dict, score_detections
@@ -66,7 +67,7 @@ def describe(result: dict[str, Any]) -> str:
     ]
     ious = result["iou"]
     rules = f"{result['protocol']}, IoU {ious[0]:g}" + (f" to {ious[-1]:g}" if len(ious) > 1 else "")
-    lines += ["", f"mAP {result['map']:.4f} ({rules}) on {_images(result['images'])}"]
+    lines += ["", f"mAP {result['map']:.4f} ({rules}) on {counted(result['images'], 'image')}"]
     if "map50" in result:
         lines.append(f"mAP {result['map50']:.4f} at IoU 0.5, {result['map75']:.4f} at IoU 0.75")
     return "\n".join(lines + _notes(result))
@@ -77,15 +78,15 @@ def _notes(result: dict[str, Any]) -> list[str]:
     if names := result["without_truth"]:
         notes.append(f"Detected but not in the truth, so left out of the mean: {some_of(names)}.")
     if count := result.get("images_not_mentioned"):
-        notes.append(f"Not in the detections, so scored as having none: {_images(count)}.")
+        notes.append(f"Not in the detections, so scored as having none: {counted(count, 'image')}.")
     if count := result.get("images_not_scored"):
-        notes.append(f"In splits or videos that have no detections, so not scored: {_images(count)}.")
+        notes.append(
+            f"In splits or videos that have no detections, so not scored: {counted(count, 'image')}."
+        )
     if unknown := result.get("unknown_images"):
-        notes.append(f"Not in the truth, so not scored: {_images(len(unknown))} ({some_of(unknown, 3)}).")
+        notes.append(
+            f"Not in the truth, so not scored: {counted(len(unknown), 'image')} ({some_of(unknown, 3)})."
+        )
     if problems := [f"{one['kind']} in {one['file']}" for one in result.get("problems", ())]:
         notes.append(f"Problems in the truth: {some_of(problems, 3)}.")
     return notes
-
-
-def _images(count: int) -> str:
-    return f"{count:,} image{'s' * (count != 1)}"

@@ -23,7 +23,7 @@ from ldsnet.runs import RunFolder, write_tensors
 from ldsnet.runtime import Runtime, torch_settings
 from ldsnet.scratch import Shelf
 from ldsnet.tasks import learner_for
-from ldsnet.tasks.protocol import Learner, Scored, Setting
+from ldsnet.tasks.protocol import Learner, Scored, Setting, pooled
 from ldsnet.terminal import Terminal
 from ldsnet.threads import cores
 from ldsnet.trained import Run
@@ -125,7 +125,7 @@ class Training:
 
     def _unreadable(self, learner: Learner, world: World) -> list[Problem]:
         own = [problem for pictures in learner.pictures for problem in pictures.problems.values()]
-        return sorted(problem for found in world.gather(own) for problem in found)
+        return sorted(pooled(own, world))
 
     def _check_images(self, learner: Learner, world: World) -> None:
         unreadable = self._unreadable(learner, world)

@@ -9,6 +9,7 @@ from ldsnet.recompute.rows import Rows
 from ldsnet.recompute.stack import Stack
 from ldsnet.report import Suspect
 from ldsnet.ridge import Ridge
+from ldsnet.tasks.protocol import pooled
 
 
 def suspects(
@@ -22,7 +23,7 @@ def suspects(
         surest, suggested = chances.max(1)
         wrong = surest > given
         found += zip(*(part[wrong].tolist() for part in (given, chunk.ids, suggested, surest)), strict=True)
-    everyones = sorted(entry for own in world.gather(found) for entry in own)
+    everyones = sorted(pooled(found, world))
     return [
         Suspect(samples[index], classes[other], given, surest) for given, index, other, surest in everyones
     ]
