@@ -51,7 +51,7 @@ def decode(source: Stored | Image.Image | np.ndarray, at_least: int | None = Non
         shown = shown_as_rgb(image)
         if orientation in _TO_UPRIGHT:
             shown = shown.transpose(_TO_UPRIGHT[orientation])
-        if shown is source:
+        if shown is image:  # the caller's, or a plugin's, which may keep state of its own in `info`
             shown = shown.copy()
     shown.info = {"full_size": full_size}  # with the EXIF gone, decoding the result again changes nothing
     return shown
