@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 
@@ -18,6 +19,15 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for module, mode in modes:
             module.training = mode
+
+
+@torch.no_grad()
+def norm_affine(norm: Any) -> tuple[Tensor, Tensor]:
+    """The scale and shift that a batch norm applies in evaluation mode; 1 and 0 for anything else."""
+    if getattr(norm, "running_var", None) is None:
+        return torch.ones(1), torch.zeros(1)
+    scale = (norm.running_var + norm.eps).rsqrt() * (1 if norm.weight is None else norm.weight)
+    return scale, (0 if norm.bias is None else norm.bias) - norm.running_mean * scale
 
 
 class _Reached(Exception):

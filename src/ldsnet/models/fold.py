@@ -9,6 +9,7 @@ from ldsnet.lds import LDSConv2d
 from ldsnet.models.block import Block
 from ldsnet.models.graft import is_resnet_block
 from ldsnet.models.layers import Layer, NormReLU, TwoPaths, is_batch_norm
+from ldsnet.tracing import norm_affine
 
 
 class Affine(nn.Module):
@@ -99,7 +100,7 @@ def _fold_lone_children(parent: Any) -> None:
         if isinstance(child, LDSConv2d) and (conv := _plain(child)):
             setattr(parent, name, conv.train(child.training))
         elif isinstance(child, NormReLU) and is_batch_norm(child[0]):
-            child[0] = Affine(*_scale_and_shift(child[0]))
+            child[0] = Affine(*norm_affine(child[0]))
 
 
 def _plain(layer: nn.Module | None) -> nn.Conv2d | None:
@@ -115,7 +116,7 @@ def _with_norm(layer: nn.Module | None, norm: nn.Module | None) -> nn.Conv2d | N
     """The convolution that equals `layer` followed by `norm`, if there is one."""
     if not is_batch_norm(norm) or (conv := _plain(layer)) is None:
         return None
-    scale, shift = _scale_and_shift(norm)
+    scale, shift = norm_affine(norm)
     bias = shift if conv.bias is None else shift + scale * conv.bias
     return _convolution(conv.weight * scale[:, None, None, None], bias, conv, conv.groups)
 
@@ -124,16 +125,14 @@ def _with_merge(paths: nn.Module, merge: nn.Module) -> nn.Conv2d | None:
     """The convolution that equals `paths` followed by the 1×1 convolution `merge`, if there is one."""
     if type(paths) is not nn.Conv2d or type(merge) is not nn.Conv2d or paths.bias is None:
         return None
-    mixing = merge.weight[:, :, 0, 0].double()  # Autocast leaves float64 alone.
-    halves = zip(mixing.chunk(paths.groups, 1), paths.weight.double().chunk(paths.groups), strict=True)
+    # Autocast leaves float64 alone, and Apple's GPUs have none.
+    mixing, weight, bias = (
+        each.cpu().double() for each in (merge.weight[:, :, 0, 0], paths.weight, paths.bias)
+    )
+    halves = zip(mixing.chunk(paths.groups, 1), weight.chunk(paths.groups), strict=True)
     kernel = torch.cat([torch.einsum("om,mcij->ocij", share, half) for share, half in halves], 1)
-    bias = mixing @ paths.bias.double() + (0 if merge.bias is None else merge.bias)
-    return _convolution(kernel.to(paths.weight.dtype), bias, paths, groups=1)
-
-
-def _scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
-    scale = (norm.running_var + norm.eps).rsqrt() * (1 if norm.weight is None else norm.weight)
-    return scale, (0 if norm.bias is None else norm.bias) - norm.running_mean * scale
+    bias = mixing @ bias + (0 if merge.bias is None else merge.bias.cpu())
+    return _convolution(kernel.to(paths.weight), bias, paths, groups=1)
 
 
 def _convolution(kernel: Tensor, bias: Tensor | None, like: Any, groups: int) -> nn.Conv2d:
@@ -151,5 +150,5 @@ def _convolution(kernel: Tensor, bias: Tensor | None, like: Any, groups: int) ->
         device="meta",  # Draws no random numbers.
     )
     conv.weight = nn.Parameter(kernel.contiguous())
-    conv.bias = None if bias is None else nn.Parameter(bias.to(kernel.dtype))
+    conv.bias = None if bias is None else nn.Parameter(bias.to(kernel))
     return conv

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ldsnet.errors import InputError
-from ldsnet.recompute.stack import Head, Link, norm_affine
-from ldsnet.tracing import evaluating
+from ldsnet.recompute.stack import Head, Link
+from ldsnet.tracing import evaluating, norm_affine
 
 # Tried where `forward` calls a function, which no hook sees.
 FUNCTIONS: tuple[Callable[[Tensor], Tensor], ...] = (F.relu, torch.clone, F.gelu, F.silu, F.tanh, F.sigmoid)

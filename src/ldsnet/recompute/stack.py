@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ldsnet.recompute.rows import Rows
+from ldsnet.tracing import norm_affine
 
 
 @dataclass(frozen=True)
@@ -131,13 +132,3 @@ class Head:
                 module.weight.copy_(layer.weight.view(module.weight.shape))
             if module.bias is not None and layer.bias is not None:
                 module.bias.copy_(layer.bias)
-
-
-@torch.no_grad()
-def norm_affine(norm: nn.Module | None) -> tuple[Tensor, Tensor]:
-    """The scale and shift that a batch norm applies in evaluation mode."""
-    if not isinstance(norm, nn.modules.batchnorm._BatchNorm) or norm.running_var is None:
-        return torch.ones(1), torch.zeros(1)
-    assert norm.running_mean is not None
-    scale = (norm.running_var + norm.eps).rsqrt() * (norm.weight if norm.affine else 1)
-    return scale, (norm.bias if norm.affine else 0) - norm.running_mean * scale
