@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -109,6 +111,14 @@ def test_rows_outlive_their_process_and_forget_what_no_checkpoint_knows(tmp_path
     again = Rows(3, path=tmp_path / "rows")
     again.truncate(1100)
     assert torch.cat([chunk.features for chunk in again]).equal(features[:1100])
+
+
+def test_rows_do_not_keep_what_their_features_were_cut_from():
+    tokens = np.ones((2, 197, 3), np.float32)
+    rows, alive = Rows(3), weakref.ref(tokens)
+    rows.append(torch.from_numpy(tokens)[:, 0], torch.arange(2), torch.arange(2))
+    del tokens
+    assert alive() is None and len(rows) == 2
 
 
 def test_calibration_finds_the_temperature():

@@ -51,7 +51,9 @@ class Rows:
     def append(self, features: Tensor, labels: Tensor, ids: Tensor, extras: Tensor | None = None) -> None:
         """Adds rows. They stay on their device until a chunk's worth has gathered."""
         extras = features.new_empty(len(features), 0) if extras is None else extras
-        self._pending.append((features.detach().to(self.dtype), labels, ids, extras.detach().to(self.dtype)))
+        # Copies: a transformer's class token is a view, which would keep all the other tokens alive.
+        features, extras = (part.detach().to(self.dtype, copy=True) for part in (features, extras))
+        self._pending.append((features, labels, ids, extras))
         self._waiting += len(features)
         if self._spills:
             self.spill()
