@@ -25,6 +25,10 @@ def siblings() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
 
+def place_on_machine() -> int:
+    return int(os.environ.get("LOCAL_RANK", "0"))
+
+
 def restarts() -> int:
     return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"))
 

@@ -1,5 +1,6 @@
 """The processes that train together, and the few things that they say to each other."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ldsnet.errors import InputError, ProcessLost
-from ldsnet.launch import processes, restarts
+from ldsnet.launch import place_on_machine, processes, siblings
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,12 @@ class World:
         """Every process's rows, end to end. Their numbers may differ."""
         return torch.cat(self.gather(rows.cpu())).to(rows.device) if self.size > 1 else rows
 
+    def on_machine(self, work: Callable[[list[T]], list[R]], items: list[T]) -> list[R]:
+        """`work(items)`, which each machine does for itself, in a piece for each of its processes."""
+        place, count = place_on_machine() % siblings(), siblings()
+        pieces = self.gather(work(items[len(items) * place // count : len(items) * (place + 1) // count]))
+        return [result for piece in pieces[self.rank - place :][:count] for result in piece]
+
     def from_leader(self, work: Callable[[], T]) -> T:
         """The result of `work` done by the leader alone. Its refusals reach every process."""
         if self.size == 1:
@@ -69,12 +77,30 @@ class World:
 
     @staticmethod
     def _exchange(tensor: Tensor, collective: Callable[[Tensor], object]) -> Tensor:
-        sent = tensor.to("cuda" if dist.get_backend() == "nccl" else "cpu").contiguous()
+        sent = tensor.to("cuda" if "nccl" in dist.get_backend_config() else "cpu").contiguous()
         collective(sent)
         return tensor if sent is tensor else tensor.copy_(sent)
 
 
 ALONE = World()
+
+
+def agreed_attempt(store: "dist.Store", rank: int, size: int) -> int:
+    """A number that the processes now starting share, and that no earlier ones had.
+
+    torchrun's count of restarts will not do: a launcher whose own workers did not fail does not count one.
+    """
+    if rank:
+        attempt = int(store.get(f"ldsnet/answer{store.add('ldsnet/asked', 1)}"))
+        store.add(f"ldsnet/heard{attempt}", 1)
+        return attempt
+    attempt, answered = store.add("ldsnet/attempts", 1), 0
+    while store.add(f"ldsnet/heard{attempt}", 0) < size - 1:
+        while answered < store.add("ldsnet/asked", 0):
+            answered += 1
+            store.set(f"ldsnet/answer{answered}", str(attempt))
+        time.sleep(0.01)
+    return attempt
 
 
 @contextmanager
@@ -84,7 +110,7 @@ def joined(device: torch.device) -> Iterator[World]:
     if ours:
         store, rank, size = next(dist.rendezvous("env://"))
         # torchrun's store outlives a restart, and would hand out the addresses of dead processes.
-        attempt = dist.PrefixStore(f"attempt{restarts()}", store)
+        attempt = dist.PrefixStore(f"attempt{agreed_attempt(store, rank, size)}", store)
         dist.init_process_group(
             "nccl" if device.type == "cuda" else "gloo",
             store=attempt,

@@ -8,6 +8,7 @@ import torch
 from scenes import TINY, TINY_DETECTOR, assert_same_weights, colour_folders, flags, python, weights_of
 
 import ldsnet
+from ldsnet.processes import agreed_attempt
 
 pytestmark = pytest.mark.slow
 FAULTY = Path(__file__).parents[1] / "faulty.py"
@@ -19,11 +20,11 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def torchrun(processes, *words, port=None):
+def torchrun(processes, *words, port=None, fails=False):
     address = ("--master-addr", "127.0.0.1", "--master-port", port or free_port())
     loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "CUDA_VISIBLE_DEVICES": ""}
     done = python("-m", "torch.distributed.run", "--nproc-per-node", processes, *address, *words, **loopback)
-    assert done.returncode == 0, done.stderr
+    assert bool(done.returncode) == fails, done.stderr
     return done
 
 
@@ -111,3 +112,23 @@ def test_a_detector_trains_and_is_scored_across_processes(detector, rectangles, 
     shared = json.loads(torchrun(3, "-m", "ldsnet", "evaluate", tmp_path, rectangles, "--json").stdout)
     assert shared["images"] == alone["images"] == 20
     assert shared["map"] == pytest.approx(alone["map"]) and alone["map"] > 0.5
+
+
+def test_a_refusal_is_printed_once(uneven, tmp_path):
+    done = torchrun(
+        3, "-m", "ldsnet", "train", uneven, "--out", tmp_path, "--model", "lds1b_resnet9", fails=True
+    )
+    assert done.stderr.count("error: ") == 1
+
+
+def test_processes_meet_whatever_earlier_starts_left_in_the_store():
+    store = torch.distributed.HashStore()
+
+    def start():
+        with ThreadPoolExecutor(3) as pool:
+            return set(pool.map(lambda rank: agreed_attempt(store, rank, 3), (2, 1, 0)))
+
+    first = start()
+    store.add("ldsnet/asked", 1)  # a process of a start that died before its leader came
+    second = start()
+    assert len(first) == len(second) == 1 and first != second

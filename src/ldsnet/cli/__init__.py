@@ -5,12 +5,15 @@ import gc
 import io
 import os
 import sys
+import time
 from collections.abc import Sequence
 
 from ldsnet import launch
 from ldsnet.cli import commands
 from ldsnet.cli.parser import parse
 from ldsnet.errors import Diverged, ExportMismatch, InputError, ProcessLost, Stopped
+
+ECHO_SECONDS = 10
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,8 +27,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options = parse(arguments)
         return getattr(commands, f"run_{options.pop('command')}")(**options) or 0
-    except InputError as error:
-        return _fail(f"error: {error}", 2)
+    except (InputError, Diverged) as error:
+        if launch.place_on_machine():
+            # If the machine's first process has the same to say, torchrun stops this one meanwhile.
+            time.sleep(ECHO_SECONDS)
+        return _fail(f"error: {error}", 2 if isinstance(error, InputError) else 1)
     except Stopped as stop:
         return _fail(f"Stopped. {stop}" if launch.leads() else "", 128 + stop.signal)
     except KeyboardInterrupt:
@@ -33,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (Diverged, ExportMismatch, ProcessLost, OSError) as error:
+    except (ExportMismatch, ProcessLost, OSError) as error:
         return _fail(f"error: {error}", 1)
 
 

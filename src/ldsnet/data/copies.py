@@ -4,6 +4,8 @@ import hashlib
 import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from ldsnet.data.classes import class_counts, without
 from ldsnet.data.decode import read_bytes
@@ -11,6 +13,9 @@ from ldsnet.data.samples import Dataset, Problem, Sample, Source
 from ldsnet.data.sweep import sweep
 from ldsnet.data.text import some_of
 from ldsnet.errors import UnreadableImage
+
+if TYPE_CHECKING:
+    from ldsnet.processes import World
 
 _PIECE = 4096  # bytes taken from a file's start, middle and end
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -25,14 +30,14 @@ class Survey:
     marks: dict[str, int]  # by each image's name, 64 bits that only its copies share
 
 
-def survey(dataset: Dataset) -> tuple[Dataset, Survey]:
+def survey(dataset: Dataset, world: "World | None" = None) -> tuple[Dataset, Survey]:
     """The data less its missing and empty files, with each set of copies in one group. Decodes nothing."""
     placed = [(split, sample) for split, samples in dataset.splits.items() for sample in samples]
     fingerprint = hashlib.sha256(repr((dataset.task, dataset.classes)).encode())
     first: dict[bytes, Placed] = {}
     alike: dict[bytes, list[Placed]] = {}
     lost, marks = [], {}
-    for item, mark in zip(placed, sweep(_mark, [sample for _, sample in placed]), strict=True):
+    for item, mark in zip(placed, _marks([sample for _, sample in placed], world), strict=True):
         if isinstance(mark, Problem):
             lost.append(mark)
             continue
@@ -53,6 +58,10 @@ def survey(dataset: Dataset) -> tuple[Dataset, Survey]:
             marks,
         ),
     )
+
+
+def _marks(samples: list[Sample], world: "World | None") -> list[bytes | Problem]:
+    return world.on_machine(partial(sweep, _mark), samples) if world else sweep(_mark, samples)
 
 
 def _mark(sample: Sample) -> bytes | Problem:

@@ -51,15 +51,12 @@ def train_sharing(
     given = named.options | options
 
     with launch.world(given.get("device")) as world, ExitStack() as held:
+        restarted = any(world.gather(launch.restarts())) if world else launch.restarts() > 0
 
         def claim() -> tuple[RunFolder, dict[str, Any] | None, dict[str, Any]]:
             last = RunFolder.named_after(data, resume=True) if out is None else RunFolder(out)
             # torchrun's restart goes on with the run that its own launch began, and with no other.
-            own = (
-                launch.restarts() > 0
-                and last.manifest.exists()
-                and last.read_manifest()["launch"] == launch.token()
-            )
+            own = restarted and last.manifest.exists() and last.read_manifest()["launch"] == launch.token()
             folder = last if resume or own or out is not None else RunFolder.named_after(data, resume=False)
             held.enter_context(folder.locked())
             if not folder.in_use():
@@ -76,7 +73,7 @@ def train_sharing(
             return folder, stored, resumed_options(folder, wanted, exactly=shelves is not None)
 
         folder, stored, chosen = world.from_leader(claim) if world else claim()
-        planned = plan(data, chosen)
+        planned = plan(data, chosen, world)
         if stored and stored["fingerprint"] != planned.survey.fingerprint:
             raise InputError(
                 f"the images or labels in {data} are not those that {folder.path} was started on; "

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ldsnet.data.classes import class_counts
 from ldsnet.data.copies import Survey, survey
@@ -15,6 +15,9 @@ from ldsnet.errors import InputError
 from ldsnet.recipe import Recipe
 from ldsnet.recipes import load_recipe, resolved
 from ldsnet.runs import RunFolder, is_run
+
+if TYPE_CHECKING:
+    from ldsnet.processes import World
 
 MOST_HELD_OUT = 20_000  # enough to choose by; the rest is better trained on
 MAY_CHANGE_ON_RESUME = ("checkpoint_seconds", "tensorboard", "images")
@@ -35,10 +38,10 @@ def read_options(options: Mapping[str, Any]) -> ReadOptions:
     return ReadOptions(**{each.name: options.get(each.name) for each in fields(ReadOptions)})
 
 
-def divided(dataset: Dataset, recipe: Recipe) -> tuple[Dataset, Survey]:
+def divided(dataset: Dataset, recipe: Recipe, world: "World | None" = None) -> tuple[Dataset, Survey]:
     """The splits that the recipe's protocol makes of the data."""
     # Videos are halved before copies join their groups; subsets are drawn after, to keep copies together.
-    dataset, found = survey(halves(dataset) if recipe.halves else dataset)
+    dataset, found = survey(halves(dataset) if recipe.halves else dataset, world)
     drawn = subset(
         dataset,
         classes=recipe.subset_classes,
@@ -50,12 +53,12 @@ def divided(dataset: Dataset, recipe: Recipe) -> tuple[Dataset, Survey]:
     return drawn, found
 
 
-def plan(data: str, options: Mapping[str, Any]) -> Plan:
+def plan(data: str, options: Mapping[str, Any], world: "World | None" = None) -> Plan:
     dataset = read(data, read_options(options))
     recipe = recipe_for(options, dataset.task)
     if dataset.task == "detect":
         recipe = replace(recipe, protocol=recipe.protocol or dataset.protocol)  # type: ignore[arg-type]
-    dataset, found = divided(dataset, recipe)
+    dataset, found = divided(dataset, recipe, world)
     require_trainable(dataset)
     train, val = dataset.splits["train"], dataset.splits.get("val", [])
     held_out = not val and recipe.holdout > 0
