@@ -113,17 +113,21 @@ def _precision(device: torch.device) -> str:
 
 
 @contextmanager
-def torch_settings(threads: int, deterministic: bool) -> Iterator[None]:
+def torch_settings(
+    device: torch.device, threads: int, deterministic: bool, one_shape: bool
+) -> Iterator[None]:
     """The global settings that a run's bits depend on, restored afterwards with the caller's random state."""
     before = torch.get_num_threads(), torch.backends.cudnn.benchmark
     switch = deterministic and not torch.are_deterministic_algorithms_enabled()
     torch.set_num_threads(threads)
-    torch.backends.cudnn.benchmark = not deterministic
+    torch.backends.cudnn.benchmark = (
+        one_shape and not deterministic
+    )  # it times its kernels anew for each shape
     if switch:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
             yield
     finally:
         torch.set_num_threads(before[0])

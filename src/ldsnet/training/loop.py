@@ -92,7 +92,7 @@ class Loop:
         with self.stops.deferred():
             while progress.epoch <= self.schedule.epochs:
                 self._steps(stepper, captured)
-                self._share()  # each process has gathered batch norm statistics of its own
+                self.share()  # each process has gathered batch norm statistics of its own
                 unsolved = {str(at): p.detach().to("cpu", copy=True) for at, p in enumerate(self._dense())}
                 try:
                     outcome = self.learner.close_epoch(captured, progress.epoch)
@@ -141,7 +141,7 @@ class Loop:
         progress, after, before = self.progress, outcome.after, outcome.before
         if after and after.loss is not None and not math.isfinite(after.loss):
             raise self._diverged()
-        self._share()
+        self.share()
         merit = list(after.merit) if after and self.recipe.keep == "best" else None
         best = merit is None or progress.best_merit is None or merit > progress.best_merit
         epoch = Epoch(number, time.monotonic() - self.began, train_loss, best=best)
@@ -176,7 +176,8 @@ class Loop:
         )
         self.world.from_leader(lambda: state.write(self.folder.checkpoint))
 
-    def _share(self) -> None:
+    def share(self) -> None:
+        """Gives every process the leader's weights."""
         if self.world.size > 1:
             for tensor in self.model.state_dict().values():
                 self.world.share(tensor)

@@ -17,6 +17,7 @@ from ldsnet.data.text import some_of
 from ldsnet.errors import InputError, Stopped
 from ldsnet.history import Epoch
 from ldsnet.models.names import is_ours
+from ldsnet.models.stages import batch_norms
 from ldsnet.processes import World
 from ldsnet.report import Report, Suspect, write_report, write_suspects
 from ldsnet.runs import RunFolder, write_tensors
@@ -33,6 +34,7 @@ from ldsnet.training.plan import Plan
 from ldsnet.training.stopping import StopRequests
 
 WARM_FROM = 15  # seconds of training, beside which one more for a quick `predict` goes unnoticed
+LEAST_NORM_IMAGES = 8
 COMPILE_FROM = 500_000  # images over the whole run, from which compiling repays its minute or so
 
 
@@ -66,10 +68,13 @@ class Training:
                 recipe, plan.classes, plan.train, plan.val, plan.held_out, runtime, world, self.terminal,
                 plan.survey.fingerprint, shelves,
             )  # fmt: skip
-            with torch_settings(hardware["threads"], recipe.deterministic):
+            one_shape = plan.dataset.task == "classify"
+            with torch_settings(runtime.device, hardware["threads"], recipe.deterministic, one_shape):
                 torch.manual_seed(recipe.seed)
                 learner = learner_for(plan.dataset.task)(setting)
                 self.terminal.say(_model_line(learner, setting))
+                if advice := _small_share_advice(learner, setting):
+                    self.terminal.say(advice, "yellow")
                 start = self._checked_start(learner, world)
                 learner.prepare()
                 self._check_images(learner, world)
@@ -169,8 +174,7 @@ class Training:
         best = [epoch for epoch in history if epoch.best][-1]
         validation, suspects = learner.finish(best.epoch, best.refit, loop.undo)
         world.from_leader(lambda: write_tensors(self.folder.weights, learner.model.state_dict()))
-        for tensor in learner.model.state_dict().values():
-            world.share(tensor)
+        loop.share()
         recipe = self.plan.recipe
         run = Run(self.folder.path, manifest, recipe.device, recipe.precision)
         run.stored_model = learner.model.eval()  # other machines need not see the folder
@@ -240,6 +244,18 @@ def _model_line(learner: Learner, setting: Setting) -> str:
     if recipe.holdout and not setting.val:
         held = "; too few images or videos to hold any out, so nothing is validated"
     return f"{recipe.model}, {start}, {size:.2f} M parameters, on {runtime.device.type} in {runtime.precision}{processes}{held}"
+
+
+def _small_share_advice(learner: Learner, setting: Setting) -> str | None:
+    recipe = setting.recipe
+    parts = setting.world.size * recipe.accumulate
+    trains = any(weight.requires_grad for norm in batch_norms(learner.model) for weight in norm.parameters())
+    if parts == 1 or not recipe.epochs or not trains or recipe.batch_size >= LEAST_NORM_IMAGES * parts:
+        return None
+    return (
+        f"each batch norm sees only {counted(math.ceil(recipe.batch_size / parts), 'image')} at a time, which costs "
+        f"accuracy; raise --batch-size, the total over all processes, to {LEAST_NORM_IMAGES * parts} or more"
+    )
 
 
 def _left_on_disk(folder: RunFolder) -> str:

@@ -22,11 +22,15 @@ def optimizer_for(model: nn.Module, new: list[nn.Parameter], recipe: Recipe) -> 
     if recipe.optimizer == "adamw":
         betas = recipe.momentum, 0.999
         return torch.optim.AdamW(groups, recipe.lr, betas, weight_decay=recipe.weight_decay, fused=True)
-    # Fused SGD needs every parameter's momentum to start on the same step, which stochastic depth prevents.
+    # Unless it is fused, float16's gradient scaler waits for the device in every step.
     nesterov = recipe.optimizer == "nesterov"
-    return torch.optim.SGD(
-        groups, recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay, nesterov=nesterov
+    optimizer = torch.optim.SGD(
+        groups, recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay, nesterov=nesterov, fused=True
     )
+    # Left to itself it needs all momenta to start on the same step, which stochastic depth prevents.
+    for parameter in tuned:
+        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
 
 
 @dataclass(frozen=True)
