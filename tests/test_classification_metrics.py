@@ -7,7 +7,11 @@ from pytest import approx
 from scipy import special, stats
 from sklearn import calibration, metrics
 
-from ldsnet.metrics.classification import paired_interval, score_classes, wilson_interval
+from ldsnet.metrics.classification import answers_of, paired_interval, score_classes, wilson_interval
+
+
+def score_of(probabilities, truth, classes):
+    return score_classes(answers_of(probabilities, truth), classes)
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +19,7 @@ def scored():
     rng = np.random.default_rng(0)
     truth = rng.choice(8, 500, p=np.arange(1, 9) / 36)
     probabilities = special.softmax(2 * rng.normal(size=(500, 8)) + 3 * np.eye(8)[truth], axis=1)
-    return probabilities, truth, score_classes(probabilities, truth, list("abcdefgh"))
+    return probabilities, truth, score_of(probabilities, truth, list("abcdefgh"))
 
 
 def test_overall_figures_equal_scikit_learns(scored):
@@ -54,26 +58,26 @@ def test_the_interval_is_wilsons_and_holds_the_share(right, total):
 
 def test_an_unknown_class_is_wrong_and_has_no_loss():
     # The last class is the likeliest, so that -1 used as an index would count as right.
-    score = score_classes(np.array([[0.1] * 5 + [0.5]] * 2), np.array([5, -1]), list("abcdef"))
+    score = score_of(np.array([[0.1] * 5 + [0.5]] * 2), np.array([5, -1]), list("abcdef"))
     assert (score.accuracy, score.top5, score.loss) == (0.5, 0.5, approx(math.log(2)))
     assert score.per_class["f"] == (0.5, 1.0, 1)
     assert score.confusion == {(5, 5): 1, (-1, 5): 1}
 
 
 def test_a_class_with_no_images_does_not_lower_balanced_accuracy():
-    score = score_classes(np.eye(3)[:2], np.array([0, 1]), list("abc"))
+    score = score_of(np.eye(3)[:2], np.array([0, 1]), list("abc"))
     assert score.balanced_accuracy == 1
     assert score.per_class["c"] == (None, None, 0)
     assert score.top5 is None
 
 
 def test_ties_do_not_flatter_top5():
-    assert score_classes(np.full((10, 10), 0.1), np.arange(10), list("abcdefghij")).top5 == 0.5
+    assert score_of(np.full((10, 10), 0.1), np.arange(10), list("abcdefghij")).top5 == 0.5
 
 
 @pytest.mark.parametrize("truth", [[1, 1], [-1, -1]])
 def test_the_worst_predictions_still_give_strict_json(truth):
-    figures = score_classes(np.eye(2, dtype=np.float32), np.array(truth), ["a", "b"]).as_dict()
+    figures = score_of(np.eye(2, dtype=np.float32), np.array(truth), ["a", "b"]).as_dict()
     assert json.loads(json.dumps(figures, allow_nan=False)) == figures
 
 
@@ -82,10 +86,10 @@ def test_json_gives_top5_as_an_error(scored):
     assert score.as_dict()["top5_error"] == approx(1 - score.top5)
 
 
-@pytest.mark.parametrize(("shape", "images"), [((0, 2), 0), ((3, 2), 2), ((2, 3), 2)])
+@pytest.mark.parametrize(("shape", "images"), [((0, 2), 0), ((3, 2), 2), ((2,), 2)])
 def test_probabilities_of_the_wrong_shape_are_refused(shape, images):
-    with pytest.raises(ValueError, match="shape"):
-        score_classes(np.ones(shape), np.zeros(images, int), ["a", "b"])
+    with pytest.raises(ValueError, match="expected"):
+        score_of(np.ones(shape), np.zeros(images, int), ["a", "b"])
 
 
 def test_the_paired_interval_is_the_t_tests():

@@ -54,13 +54,15 @@ class Ridge:
             self._features = world.join(torch.cat([chunk.features for chunk in rows]))
             self._weights = world.join(torch.cat([chunk.weights for chunk in rows])).double()
         self._factored: tuple[float, Tensor] | None = None
+        self._kept_sides: dict[Targets, tuple[Tensor, Tensor]] = {}
         self._overwritten: float | None = None  # the strength at which the system became its own factor
         self._system: Tensor | None = self._summed()
         self.mean_eigenvalue = max(float(self._system.trace()) / self.width, self._floor)
 
     def solve(self, targets: Targets, strength: float) -> tuple[Tensor, Tensor]:
         """The weight (k, d) and bias (k,) that minimise the squared error plus `strength`·|weight|²."""
-        right, mean = self._right_side(targets)
+        right, mean = self._kept_sides[targets] if targets in self._kept_sides else self._right_side(targets)
+        right = right.clone() if targets in self._kept_sides else right  # it is solved in place
         if self._overwritten not in (None, strength):
             self._system = self._factored = None  # freed before the new one is made
             self._system = self._summed()
@@ -86,7 +88,11 @@ class Ridge:
         `rows` may be any of this process's rows. One eigendecomposition serves every strength.
         """
         values, basis = self._spectrum
-        right, mean = self._right_side(targets)
+        if (
+            targets not in self._kept_sides
+        ):  # summing costs a pass over the rows, and these targets will be back
+            self._kept_sides[targets] = self._right_side(targets)
+        right, mean = self._kept_sides[targets]
         if self.wide:
             right = torch.cat([block.T @ right for block in self._columns()])
         basis, rotated = basis.to(self.dtype), (basis.T @ right).to(self.dtype)

@@ -46,8 +46,12 @@ class Shelf:
         self._file = scratch_file()
         self._places: dict[Hashable, tuple[int, tuple[int, ...], np.dtype]] = {}
         self._used = 0
+        self.full = False  # whether it has had to turn an array away
         self._lock = threading.Lock()
         close_with(self, self._file)
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._places
 
     def put(self, key: Hashable, array: np.ndarray) -> bool:
         """Whether the array is now on the shelf."""
@@ -57,6 +61,7 @@ class Shelf:
                 self._file.write(np.ascontiguousarray(array).data)
                 self._places[key] = self._used, array.shape, array.dtype
                 self._used += array.nbytes
+            self.full |= key not in self._places
         return key in self._places
 
     def get(self, key: Hashable) -> np.ndarray | None:

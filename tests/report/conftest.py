@@ -7,7 +7,7 @@ from PIL import Image
 
 from ldsnet.data.samples import Boxes, Problem, Sample
 from ldsnet.history import Epoch
-from ldsnet.metrics.classification import score_classes
+from ldsnet.metrics.classification import answers_of, score_classes
 from ldsnet.metrics.detection import score_detections
 from ldsnet.metrics.outputs import Detections
 from ldsnet.report import Report, Suspect
@@ -50,7 +50,7 @@ def classified(history):
             split="test images",
             samples=samples,
             classes=list(classes),
-            class_score=score_classes(probabilities, truth, classes),
+            class_score=score_classes(answers_of(probabilities, truth), classes),
             history=history,
             problems=[Problem(MARKUP, MARKUP, MARKUP)],
             notes=[f"A note on {MARKUP}."],

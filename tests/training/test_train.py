@@ -123,7 +123,7 @@ def test_frozen_means_frozen(flip, classifier, tmp_path):
 def test_a_network_cut_in_two_gives_its_own_output(name, share):
     recipe = resolved({"model": name, "weights": "none", "image_size": 32, "tune": share}, "classify")
     model = Classifier.of(recipe, 3).eval()
-    top = freeze_trunk(model, recipe)
+    top = freeze_trunk(model, model.head(), recipe)
     assert bool(top) == bool(share)
     assert model.head().modules[-1].weight.requires_grad
     assert not next(model.parameters()).requires_grad
@@ -181,6 +181,29 @@ def test_a_wrong_label_heads_the_suspects(tmp_path):
     first = next(csv.DictReader((tmp_path / "run/suspects.csv").open(encoding="utf-8-sig")))
     assert first["path"].endswith("blue/=wrong.png")
     assert first["label"] == "blue" != first["suggested"]
+
+
+def test_tuning_does_not_hide_a_wrong_label(tmp_path):
+    data = colour_folders(tmp_path / "data", 12)
+    (data / "red/003.png").rename(data / "blue/wrong.png")
+    # At this size the network ends in three dense layers, one of them before its pooling.
+    options = {"model": "mobilenetv3_small_050", "image_size": 32, "quiet": True, "keep": "last"}
+    start = ldsnet.train(data, out=tmp_path / "start", weights="none", epochs=1, batch_size=8, **options)
+    for epochs in (0, 3):
+        ldsnet.train(
+            data, out=tmp_path / str(epochs), weights=start.path, epochs=epochs, tune=0, lr=0.01, **options
+        )
+    before, after = (list(csv.reader((tmp_path / name / "suspects.csv").open())) for name in "03")
+    assert len(before) > 1 and [row[:3] for row in before] == [row[:3] for row in after]
+
+
+def test_a_shelf_that_holds_only_some_frozen_outputs_changes_nothing(classifier, colours, tmp_path):
+    options = {"weights": classifier.path, "epochs": 2, "keep": "last", "precision": "float32", "quiet": True}
+    for name, gigabytes in (("all", 1), ("some", 6e-5), ("none", 0)):
+        ldsnet.train(colours, out=tmp_path / name, cache_gb=gigabytes, batch_size=8, **options)
+        torch.testing.assert_close(
+            weights_of(tmp_path / name), weights_of(tmp_path / "all"), atol=1e-4, rtol=1e-3
+        )
 
 
 def test_divergence_stops_with_advice_and_keeps_the_best_model(classifier, colours, tmp_path):

@@ -81,6 +81,13 @@ class Feed:
             inputs = send(loaded.pixels)
         return Batch(inputs, send(self.labels[indices]), send(self.ids[indices]))
 
+    def is_shelved(self) -> bool:
+        """Whether every image has been read, and need not be read again."""
+        shelf = self.trunk.shelf if self.trunk else self.pictures.shelf
+        return shelf is not None and all(
+            self.pictures.samples[i].name in shelf for i in self.pictures.readable()
+        )
+
     def settle(self) -> None:
         """Moves a small split to the device for good. Its unreadable images must be known by now."""
         readable, device = self.pictures.readable(), self.runtime.device
@@ -101,20 +108,20 @@ class Feed:
         self._resident = inputs
 
     def _activations(self, loaded: Loaded, trunk: Trunk) -> Tensor:
-        found = dict(loaded.known)
+        # NumPy has no bfloat16, so the bits travel as bytes, with the channels last.
+        runtime, parts = self.runtime, []
+        new = [index for index in loaded.indices if index not in loaded.known]
+        if loaded.known:
+            parts.append(runtime.send(np.stack(list(loaded.known.values()))).view(runtime.dtype))
         if loaded.pixels is not None:
             with torch.no_grad():
-                outputs = _channels_last(trunk.run(self.runtime.send(loaded.pixels)).to(self.runtime.dtype))
-            # NumPy has no bfloat16, so the bits travel as bytes, with the channels last.
-            arrays = outputs.contiguous().view(torch.uint8).cpu().numpy()
-            for index, array in zip([i for i in loaded.indices if i not in found], arrays, strict=True):
-                found[index] = array
-                trunk.shelf.put(self.pictures.samples[index].name, array)
-        inputs = self.runtime.send(np.stack([found[index] for index in loaded.indices])).view(
-            self.runtime.dtype
-        )
+                outputs = trunk.run(runtime.send(loaded.pixels)).to(runtime.dtype)
+            parts.append((outputs.movedim(1, -1) if outputs.ndim == 4 else outputs).contiguous())
+            if not trunk.shelf.full:  # by the first step it is, or has every image, so no step waits here
+                for index, array in zip(new, parts[-1].view(torch.uint8).cpu().numpy(), strict=True):
+                    trunk.shelf.put(self.pictures.samples[index].name, array)
+        inputs = parts[0]
+        if len(parts) > 1:
+            places = {index: place for place, index in enumerate([*loaded.known, *new])}
+            inputs = torch.cat(parts)[runtime.send(np.array([places[index] for index in loaded.indices]))]
         return inputs.movedim(-1, 1) if inputs.ndim == 4 else inputs
-
-
-def _channels_last(maps: Tensor) -> Tensor:
-    return maps.movedim(1, -1) if maps.ndim == 4 else maps

@@ -8,7 +8,7 @@ import numpy as np
 from ldsnet.data.decode import read_bytes
 from ldsnet.data.samples import Problem, Sample
 from ldsnet.errors import UnreadableImage
-from ldsnet.scratch import Shelf
+from ldsnet.scratch import Shelf, cache_folder
 from ldsnet.terminal import Terminal
 from ldsnet.threads import cores, in_order, spans
 
@@ -66,9 +66,16 @@ class Pictures:
                     content = np.frombuffer(read_bytes(sample.source), np.uint8)
                 except UnreadableImage:
                     continue  # `take` names it
-                if shelf.put(index, content):
-                    self.samples[index] = sample._replace(source=_Shelved(shelf, index))
+                if not shelf.put(index, content):
+                    break
+                self.samples[index] = sample._replace(source=_Shelved(shelf, index))
                 advance(1)
+        if shelf.full:
+            terminal.say(
+                f"{cache_folder()} has no room to unpack the images, so training will be slow; "
+                "set LDSNET_CACHE to a disk with twice their size free",
+                "yellow",
+            )
 
 
 class _Shelved(NamedTuple):

@@ -13,6 +13,16 @@ CALIBRATION_BINS = 15
 _Z95 = 1.959963984540054
 
 
+class Answers(NamedTuple):
+    """All that scoring needs of each image's probabilities, however many classes there are. Each is (n,)."""
+
+    truth: np.ndarray
+    predicted: np.ndarray
+    confidence: np.ndarray
+    given: np.ndarray  # the probability of the truth
+    ahead: np.ndarray  # the number of classes that are likelier
+
+
 class ClassFigures(NamedTuple):
     """How one class fared."""
 
@@ -63,20 +73,27 @@ class ClassScore:
         }
 
 
-def score_classes(probabilities: np.ndarray, truth: np.ndarray, classes: Sequence[str]) -> ClassScore:
-    """Score `probabilities` (n, k) against `truth` (n,), which indexes `classes`.
-
-    A truth of -1 is a class that the model does not know: it counts as wrong, and is left out of the loss.
-    """
-    probabilities, truth = np.asarray(probabilities), np.asarray(truth, dtype=np.int64)
-    images = len(truth)
-    if images == 0 or probabilities.shape != (images, len(classes)):
+def answers_of(probabilities: np.ndarray, truth: np.ndarray) -> Answers:
+    """probabilities: (n, k). truth: (n,), which indexes them or is UNKNOWN."""
+    if probabilities.ndim != 2 or len(probabilities) != len(truth):
         raise ValueError(
-            f"expected probabilities for {images} images (at least one) and {len(classes)} classes, "
-            f"but their shape is {probabilities.shape}"
+            f"expected probabilities for {len(truth)} images, but their shape is {probabilities.shape}"
         )
-    predicted = probabilities.argmax(axis=1)
-    confidence = probabilities[np.arange(images), predicted].astype(np.float64)
+    given = probabilities[np.arange(len(truth)), truth][:, None]
+    # Ties go to the earlier class, as in argmax; otherwise uniform probabilities would score 100%.
+    earlier = np.arange(probabilities.shape[1]) < truth[:, None]
+    ahead = ((probabilities > given) | ((probabilities == given) & earlier)).sum(axis=1)
+    return Answers(truth, probabilities.argmax(axis=1), probabilities.max(axis=1), given[:, 0], ahead)
+
+
+def score_classes(answers: Answers, classes: Sequence[str]) -> ClassScore:
+    """An image of a class that the model does not know counts as wrong, and is left out of the loss."""
+    truth, predicted, confidence = answers.truth, answers.predicted, answers.confidence.astype(np.float64)
+    images, known = len(truth), truth != UNKNOWN
+    if images == 0:
+        raise ValueError("expected answers for at least one image")
+    # A float32 softmax can underflow to zero, and JSON has no infinity.
+    given = answers.given[known].astype(np.float64).clip(min=np.finfo(np.float32).tiny)
     right = predicted == truth
     bins = _calibration_bins(confidence, right)
     figures = _class_figures(truth, predicted, len(classes))
@@ -86,8 +103,8 @@ def score_classes(probabilities: np.ndarray, truth: np.ndarray, classes: Sequenc
         accuracy=float(right.mean()),
         interval=wilson_interval(int(right.sum()), images),
         balanced_accuracy=sum(recalls) / len(recalls) if recalls else None,
-        top5=_top_share(probabilities, truth, 5) if len(classes) > 5 else None,
-        loss=_cross_entropy(probabilities, truth),
+        top5=float(((answers.ahead < 5) & known).mean()) if len(classes) > 5 else None,
+        loss=float(-np.log(given).mean()) if len(given) else None,
         calibration_error=sum(each.images * abs(each.accuracy - each.confidence) for each in bins) / images,
         bins=bins,
         per_class=dict(zip(classes, figures, strict=True)),
@@ -118,23 +135,6 @@ def paired_interval(differences: Sequence[float] | np.ndarray) -> tuple[float, f
         return mean, -math.inf, math.inf
     half = float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / math.sqrt(len(values)))
     return mean, mean - half, mean + half
-
-
-def _cross_entropy(probabilities: np.ndarray, truth: np.ndarray) -> float | None:
-    known = np.flatnonzero(truth != UNKNOWN)
-    if len(known) == 0:
-        return None
-    given = probabilities[known, truth[known]].astype(np.float64)
-    # A float32 softmax can underflow to zero, and JSON has no infinity.
-    return float(-np.log(given.clip(min=np.finfo(np.float32).tiny)).mean())
-
-
-def _top_share(probabilities: np.ndarray, truth: np.ndarray, count: int) -> float:
-    given = probabilities[np.arange(len(truth)), truth][:, None]
-    # Ties go to the earlier class, as in argmax; otherwise uniform probabilities would score 100%.
-    earlier = np.arange(probabilities.shape[1]) < truth[:, None]
-    ahead = ((probabilities > given) | ((probabilities == given) & earlier)).sum(axis=1)
-    return float(((ahead < count) & (truth != UNKNOWN)).mean())
 
 
 def _class_figures(truth: np.ndarray, predicted: np.ndarray, classes: int) -> list[ClassFigures]:

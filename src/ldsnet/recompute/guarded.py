@@ -14,7 +14,7 @@ from ldsnet.recompute.calibration import Judgement, judge_logits
 from ldsnet.recompute.left_out import LeastSquares
 from ldsnet.recompute.paper import Settings, signed_error
 from ldsnet.recompute.rows import Rows
-from ldsnet.recompute.stack import Stack
+from ldsnet.recompute.stack import Dense, Stack
 from ldsnet.ridge import Chunk, Ridge
 
 STRENGTH = 10.0  # times the mean eigenvalue of the centred features
@@ -34,43 +34,47 @@ class Update(NamedTuple):
     stack: Stack
 
 
-def new_heads(stack: Stack, rows: Rows, world: World = ALONE, wanted: str | None = None) -> Iterator[Update]:
-    """The last layer solved from nothing. The first proposal needs no validation data to be trusted.
+def ridge_of(layer: Dense, inputs: Rows, world: World) -> Ridge:
+    return Ridge(inputs, world, intercept=layer.bias is not None)
 
-    Where only the update named `wanted` will be used, work on the others may be left out.
+
+def new_heads(stack: Stack, ridge: Ridge, wanted: str | None = None) -> Iterator[Update]:
+    """The last layer solved from nothing, on the `ridge` of its inputs.
+
+    The first proposal needs no validation data to be trusted. Where only the update named `wanted` will be
+    used, work on the others may be left out.
     """
-    inputs, last = stack.inputs(rows)[-1], stack.layers[-1]
-    ridge = Ridge(inputs, world, intercept=last.bias is not None)
+    last = stack.layers[-1]
     blank = last.times(0)
     if wanted in (None, LEAST_SQUARES):
         weight, bias = LeastSquares(ridge, len(last.weight)).layer()
         yield Update(LEAST_SQUARES, stack.with_layer(stack.last, blank.moved(weight, bias, 1)))
     stack = stack.with_layer(stack.last, blank)
     for steps in range(1, NEW_STEPS + 1):
-        stack = softmax_step(stack, stack.last, inputs, ridge, Settings())
+        stack = softmax_step(stack, stack.last, ridge, Settings())
         yield Update(f"new head, softmax residual ×{steps}", stack)
 
 
 def updates(stack: Stack, rows: Rows, settings: Settings, world: World = ALONE) -> Iterator[Update]:
     """Corrections to trained layers: the paper's residual, then the softmax's, then that pulled back."""
     inputs, last = stack.inputs(rows), stack.layers[-1]
-    ridge = Ridge(inputs[-1], world, intercept=last.bias is not None)
+    ridge = ridge_of(last, inputs[-1], world)
     change = ridge.solve(lambda c: signed_error(last(c.features), c.labels), STRENGTH * ridge.mean_eigenvalue)
     moved = last.moved(*change, settings.step * settings.updated(last, stack.last))
     yield Update(PAPERS_RESIDUAL, stack.with_layer(stack.last, moved))
     for steps in range(1, FURTHER_STEPS + 1):
-        stack = softmax_step(stack, stack.last, inputs[-1], ridge, settings)
+        stack = softmax_step(stack, stack.last, ridge, settings)
         yield Update(f"softmax residual ×{steps}", stack)
         if steps == 1:
             deep = stack
     for index in range(stack.last - 1, -1, -1):
         del ridge  # one system in memory at a time
-        ridge = Ridge(inputs[index], world, intercept=stack.layers[index].bias is not None)
-        deep = softmax_step(deep, index, inputs[index], ridge, settings)
+        ridge = ridge_of(stack.layers[index], inputs[index], world)
+        deep = softmax_step(deep, index, ridge, settings)
         yield Update(f"softmax residual through {len(stack.layers) - index} layers", deep)
 
 
-def softmax_step(stack: Stack, index: int, inputs: Rows, ridge: Ridge, settings: Settings) -> Stack:
+def softmax_step(stack: Stack, index: int, ridge: Ridge, settings: Settings) -> Stack:
     """Layer `index` moved along the ridge fit of `target - softmax(output)`, pulled back to it."""
     layer = stack.layers[index]
     inverses = {
@@ -84,7 +88,7 @@ def softmax_step(stack: Stack, index: int, inputs: Rows, ridge: Ridge, settings:
     direction = replace(layer, weight=weight, bias=bias)
     # The softmax's curvature depends on the number of classes and on how sure it is, so no one size suits all.
     losses = torch.zeros(len(STEP_SIZES), dtype=torch.float64, device=ridge.device)
-    for chunk in inputs:
+    for chunk in ridge.rows:
         outputs, change = layer(chunk.features), direction(chunk.features) * updated
         for number, size in enumerate(STEP_SIZES):
             loss = F.cross_entropy(

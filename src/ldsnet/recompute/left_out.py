@@ -1,6 +1,7 @@
 """The least-squares head, whose leave-one-out predictions choose its strength and find wrong labels."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -13,17 +14,26 @@ STRENGTHS = [10 ** (power / 2) for power in range(-6, 6)]  # times the mean eige
 SAMPLE = 8192  # rows that are enough to choose one number
 
 
+@dataclass(frozen=True)
+class OneHot:
+    """Targets that compare equal for the same classes, so that a ridge sums them once."""
+
+    classes: int
+
+    def __call__(self, chunk: Chunk) -> Tensor:
+        return F.one_hot(chunk.labels, self.classes).to(chunk.features.dtype)
+
+
 class LeastSquares:
     """Ridge regression on one-hot targets, at the strength with the least leave-one-out error."""
 
     def __init__(self, ridge: Ridge, classes: int) -> None:
-        self.ridge, self.classes = ridge, classes
+        self.ridge, self._targets = ridge, OneHot(classes)
         strengths = [share * ridge.mean_eigenvalue for share in STRENGTHS]
         errors = torch.zeros(len(strengths), dtype=torch.float64, device=ridge.device)
         for chunk, number, predicted in ridge.left_out(self._targets, strengths, self._sample()):
-            errors[number] += (predicted - self._targets(chunk)).square().sum(
-                1
-            ).double() @ chunk.weights.double()
+            squares = (predicted - self._targets(chunk)).square().sum(1)
+            errors[number] += squares.double() @ chunk.weights.double()
         self.strength = strengths[int(ridge.world.sum(errors).argmin())]
         found = ridge.left_out(self._targets, [self.strength], self._sample())
         parts = zip(*((predicted, chunk.labels, chunk.weights) for chunk, _, predicted in found), strict=True)
@@ -39,9 +49,6 @@ class LeastSquares:
         """What the head would say of each of this process's rows, had it not seen that row."""
         for chunk, _, predicted in self.ridge.left_out(self._targets, [self.strength], self.ridge.rows):
             yield chunk, (predicted / self.temperature).softmax(1)
-
-    def _targets(self, chunk: Chunk) -> Tensor:
-        return F.one_hot(chunk.labels, self.classes).to(chunk.features.dtype)
 
     def _sample(self) -> Iterator[Chunk]:
         share = SAMPLE / self.ridge.count

@@ -11,7 +11,7 @@ from ldsnet.errors import InputError
 from ldsnet.processes import World
 from ldsnet.recompute.calibration import Judgement
 from ldsnet.recompute.find import find_head
-from ldsnet.recompute.guarded import StackJudge, Update, best_of, new_heads, updates
+from ldsnet.recompute.guarded import StackJudge, Update, best_of, new_heads, ridge_of, updates
 from ldsnet.recompute.left_out import scattered
 from ldsnet.recompute.paper import Settings, paper_rule
 from ldsnet.recompute.rows import Rows
@@ -85,9 +85,9 @@ def _guarded(
     head: Head, stack: Stack, rows: Rows, held: Rows | None, settings: Settings, world: World
 ) -> Refit:
     def proposals(rows: Rows) -> Iterable[Update]:
-        corrections = updates(stack, rows, settings, world)
-        # A new head has no old weights for dropout to keep.
-        return corrections if settings.dropout else chain(new_heads(stack, rows, world), corrections)
+        if not settings.dropout:  # a new head has no old weights for it to keep
+            yield from new_heads(stack, ridge_of(stack.layers[-1], stack.inputs(rows)[-1], world))
+        yield from updates(stack, rows, settings, world)
 
     fit = rows
     if held is None:
@@ -128,5 +128,5 @@ def _captured(model: nn.Module, head: Head, batches: Batches, world: World) -> R
             if not features.isfinite().all():
                 raise InputError("the model's features are not finite, so it was left as it was.")
             ids = torch.arange(len(rows), len(rows) + len(labels)) * world.size + world.rank
-            rows.append(features.flatten(1).clone(), labels.long(), ids)
+            rows.append(features.flatten(1), labels.long(), ids)
     return rows

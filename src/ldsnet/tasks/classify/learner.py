@@ -13,12 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from ldsnet.batches.feed import Batch, Feed, Loaded
-from ldsnet.batches.pictures import DECODED_FIRST
 from ldsnet.data.samples import Sample
 from ldsnet.models.frozen import Frozen
 from ldsnet.models.spec import Normalise
 from ldsnet.recompute.calibration import Judgement
-from ldsnet.recompute.guarded import StackJudge, Update, best_of, new_heads, updates
+from ldsnet.recompute.guarded import StackJudge, Update, best_of, new_heads, ridge_of, updates
 from ldsnet.recompute.paper import Settings, paper_rule
 from ldsnet.recompute.rows import Rows
 from ldsnet.report import Suspect
@@ -51,7 +50,7 @@ class ClassifyLearner:
         self.runtime, self.skips_weights = runtime, recipe.stochastic_depth > 0
         self.solves_first = recipe.epochs == 0 or (recipe.refit == "guarded" and recipe.weights != "none")
         augments = recipe.flip or recipe.shift or recipe.random_crop != "off"
-        top = freeze_trunk(self.model, recipe) if recipe.epochs else None
+        top = freeze_trunk(self.model, self.head, recipe) if recipe.epochs else None
         self.top = None if augments else top  # where it is not None, the trunk's outputs are computed once
         self.weights = class_weights(setting, runtime.device) if recipe.balance else None
         self.loss = ClassLoss(self.model, self.head, recipe, self.top, self.weights)
@@ -62,6 +61,7 @@ class ClassifyLearner:
         )
         self.pictures = self.train.pictures, self.val.pictures
         self._first: tuple[Rows, Rows] | None = None  # both splits' features, before any gradient step
+        self._witness: list[Rows] = []  # and what the last layer was given then
 
     def prepare(self) -> None:
         recipe, terminal = self.recipe, self.setting.terminal
@@ -71,13 +71,14 @@ class ClassifyLearner:
             self.model.normalise = Normalise(mean, std).to(self.runtime.device)
         if self.solves_first or self.top is not None:
             self._first = self._first_pass()
+            if recipe.refit == "guarded":
+                self._witness = [self.head.read(rows.device).inputs(rows)[-1] for rows in self._first]
         else:
             for pictures in self.pictures:
                 pictures.decode_all(terminal)
         if not recipe.epochs:
             return
-        size = len(self.train.ids) * self.model.probe().numel()
-        if recipe.random_crop != "off" or len(self.train.ids) > DECODED_FIRST or size > recipe.cache_gb * 1e9:
+        if recipe.random_crop != "off" or not self.train.is_shelved():
             self.train.pictures.unpack(terminal)
         else:
             self.train.settle()
@@ -121,30 +122,22 @@ class ClassifyLearner:
         held = self._first[1] if self._first and epoch == 0 else self._fresh(self.val)
         stack = self.head.read(held.device)
         temperature = float(self.model.temperature)
-        parts = [
+        parts = (
             (c.ids.cpu().numpy(), (stack(c.features) / temperature).softmax(1).cpu().numpy()) for c in held
-        ]
+        )
         validation = scored(parts, [], setting.val, setting.classes, self.world)
         if self.recipe.refit != "guarded":
             return validation, []
-
-        def whole(rows: Rows, held: Rows) -> Rows:
-            renumbered = (chunk._replace(ids=chunk.ids + len(setting.train)) for chunk in held)
-            return rows.like(chain(rows, renumbered)) if setting.held_out else rows
-
         takes_in = setting.held_out and update is not None
-        rows = None
-        if takes_in or not self._first:
-            rows = whole(self._first[0] if self._first and epoch == 0 else self._fresh(self.train), held)
-        # Tuned features have learnt the wrong labels too, so the first pass's are the better witness.
-        witness = whole(*self._first) if self._first and (epoch or rows is None) else rows
-        assert witness is not None
-        found = suspects(stack, witness, [*setting.train, *setting.val], setting.classes, self.world)
-        if takes_in and rows is not None:
+        rows = self._whole(self._fresh(self.train), held) if epoch and (takes_in or not self._first) else held
+        # Tuned layers have learnt the wrong labels too, so the first pass is the better witness.
+        witness = self._whole(*self._witness) if self._witness else stack.inputs(rows)[-1]
+        ridge = ridge_of(stack.layers[-1], witness, self.world)
+        found = suspects(ridge, [*setting.train, *setting.val], setting.classes)
+        if takes_in:
             undo()
-            self.head.write(
-                next(each.stack for each in self._proposals(rows, epoch, update) if each.name == update)
-            )
+            again = self._proposals(rows, epoch) if epoch else new_heads(stack, ridge, update)
+            self.head.write(next(each.stack for each in again if each.name == update))
         return validation, found
 
     def score(self, samples: Sequence[Sample], run: Run) -> Scored | None:
@@ -155,8 +148,8 @@ class ClassifyLearner:
         feed = feed_of(samples, setting, run.runtime, self.model.spec.view, None)
         feed.trunk = trunk_of(frozen, self.top, setting, len(samples))
         found = outputs(feed, partial(frozen.probabilities, top=self.top), setting, "scoring")
-        parts = [(batch.ids.cpu().numpy(), chances.cpu().numpy()) for chances, batch in found]
-        return scored(parts, list(feed.pictures.problems.values()), samples, setting.classes, self.world)
+        parts = ((batch.ids.cpu().numpy(), chances.cpu().numpy()) for chances, batch in found)
+        return scored(parts, feed.pictures.problems.values(), samples, setting.classes, self.world)
 
     def _first_pass(self) -> tuple[Rows, Rows]:
         """Both splits' features under the starting weights. The trunk's outputs are kept on the way."""
@@ -184,17 +177,20 @@ class ClassifyLearner:
             rows.append(found, batch.labels, batch.ids)
         return rows
 
-    def _proposals(self, rows: Rows, epoch: int, wanted: str | None = None) -> Iterator[Update]:
+    def _whole(self, rows: Rows, held: Rows) -> Rows:
+        """The training rows, with those that were held out of them."""
+        renumbered = (chunk._replace(ids=chunk.ids + len(self.setting.train)) for chunk in held)
+        return rows.like(chain(rows, renumbered)) if self.setting.held_out else rows
+
+    def _proposals(self, rows: Rows, epoch: int) -> Iterator[Update]:
         recipe, stack = self.recipe, self.head.read(rows.device)
         settings = Settings.of(recipe, epoch)
         if recipe.refit == "paper":
             yield Update("paper's rule", paper_rule(stack, rows, settings, self.world))
+        elif recipe.refit == "guarded" and epoch:
+            yield from updates(stack, rows, settings, self.world)
         elif recipe.refit == "guarded":
-            yield from (
-                updates(stack, rows, settings, self.world)
-                if epoch
-                else new_heads(stack, rows, self.world, wanted)
-            )
+            yield from new_heads(stack, ridge_of(stack.layers[-1], self._witness[0], self.world))
 
     def _recompute(self, rows: Rows, held: Rows, epoch: int) -> Outcome:
         judge = StackJudge(held, self.world) if sum(self.world.gather(len(held))) else None

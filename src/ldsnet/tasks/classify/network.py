@@ -15,16 +15,17 @@ from ldsnet.recompute.rows import Rows
 from ldsnet.recompute.stack import Head
 
 
-def freeze_trunk(model: Classifier, recipe: Recipe) -> list[str] | None:
-    """Freezes what the recipe does not tune, and names the blocks above that. None if every layer trains."""
+def freeze_trunk(model: Classifier, head: Head, recipe: Recipe) -> list[str] | None:
+    """Freezes what the recipe does not tune, and names the blocks above that. None if they cannot run alone."""
     top = None
     if recipe.tune < 1:
         network, probe = model.network, model.probe()
         blocks = top_of(network, chain(network, model.normalise(probe)), recipe.tune)
         calls, _ = watch(model, lambda: model.trunk(probe, blocks))
         above, _ = watch(model, lambda: model.from_trunk(model.trunk(probe, blocks), blocks))
-        freeze(model, [module for module in above if module not in calls])
-        top = blocks
+        freeze(model, [*head.modules, *(module for module in above if module not in calls)])
+        # On small images the last maps are one pixel, and convolutions of the trunk count as dense layers.
+        top = None if head.modules[0] in calls else blocks
     if recipe.freeze_norms:
         for norm in batch_norms(model):
             norm.requires_grad_(False)

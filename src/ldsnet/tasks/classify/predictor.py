@@ -68,12 +68,14 @@ class ClassifyPredictor:
     ) -> Scored | None:
         own = np.arange(len(samples))[slice(world.rank, None, world.size) if world else slice(None)]
         pictures = Pictures([samples[index] for index in own], self.view)
-        parts = []
-        with terminal.progress("scoring", len(own)) as advance:
-            for indices, probabilities in self._answers(pictures):
-                parts.append((own[indices], probabilities))
-                advance(len(indices))
-        return scored(parts, list(pictures.problems.values()), samples, self.run.classes, world)
+
+        def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            with terminal.progress("scoring", len(own)) as advance:
+                for indices, probabilities in self._answers(pictures):
+                    yield own[indices], probabilities
+                    advance(len(indices))
+
+        return scored(batches(), pictures.problems.values(), samples, self.run.classes, world)
 
     def warm(self) -> None:
         if not self._traced and self._session is None:

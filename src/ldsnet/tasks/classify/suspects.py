@@ -3,27 +3,22 @@
 from collections.abc import Sequence
 
 from ldsnet.data.samples import Sample
-from ldsnet.processes import World
 from ldsnet.recompute.left_out import LeastSquares
-from ldsnet.recompute.rows import Rows
-from ldsnet.recompute.stack import Stack
 from ldsnet.report import Suspect
 from ldsnet.ridge import Ridge
 from ldsnet.tasks.protocol import pooled
 
 
-def suspects(
-    stack: Stack, rows: Rows, samples: Sequence[Sample], classes: list[str], world: World
-) -> list[Suspect]:
+def suspects(ridge: Ridge, samples: Sequence[Sample], classes: list[str]) -> list[Suspect]:
     """The images that a head solved without them puts in another class, least believable label first."""
-    head = LeastSquares(Ridge(stack.inputs(rows)[-1], world), len(classes))
+    head = LeastSquares(ridge, len(classes))
     found: list[tuple[float, int, int, float]] = []
     for chunk, chances in head.left_out_probabilities():
         given = chances.gather(1, chunk.labels[:, None])[:, 0]
         surest, suggested = chances.max(1)
         wrong = surest > given
         found += zip(*(part[wrong].tolist() for part in (given, chunk.ids, suggested, surest)), strict=True)
-    everyones = sorted(pooled(found, world))
+    everyones = sorted(pooled(found, ridge.world))
     return [
         Suspect(samples[index], classes[other], given, surest) for given, index, other, surest in everyones
     ]
