@@ -124,8 +124,8 @@ def test_a_network_cut_in_two_gives_its_own_output(name, share):
     recipe = resolved({"model": name, "weights": "none", "image_size": 32, "tune": share}, "classify")
     model = Classifier.of(recipe, 3).eval()
     top = freeze_trunk(model, model.head(), recipe)
-    assert bool(top) == bool(share)
-    assert model.head().modules[-1].weight.requires_grad
+    assert bool(top) == (share > 0 or len(model.head().modules) > 1)
+    assert all(layer.weight.requires_grad for layer in model.head().modules)
     assert not next(model.parameters()).requires_grad
     torch.testing.assert_close(model.from_trunk(model.trunk(model.probe(), top), top), model(model.probe()))
 

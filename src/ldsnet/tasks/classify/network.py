@@ -1,5 +1,6 @@
 """A classifier as training runs it: which layers move, and the loss."""
 
+from itertools import dropwhile
 from typing import Any
 
 import torch
@@ -20,11 +21,15 @@ def freeze_trunk(model: Classifier, head: Head, recipe: Recipe) -> list[str] | N
     top = None
     if recipe.tune < 1:
         network, probe = model.network, model.probe()
-        blocks = top_of(network, chain(network, model.normalise(probe)), recipe.tune)
+        every = chain(network, model.normalise(probe))
+        # On small images the last maps are one pixel, so convolutions before the pooling count as dense layers.
+        dense = list(
+            dropwhile(lambda name: head.modules[0] not in network.get_submodule(name).modules(), every)
+        )
+        blocks = max(top_of(network, every, recipe.tune), dense, key=len)
         calls, _ = watch(model, lambda: model.trunk(probe, blocks))
         above, _ = watch(model, lambda: model.from_trunk(model.trunk(probe, blocks), blocks))
         freeze(model, [*head.modules, *(module for module in above if module not in calls)])
-        # On small images the last maps are one pixel, and convolutions of the trunk count as dense layers.
         top = None if head.modules[0] in calls else blocks
     if recipe.freeze_norms:
         for norm in batch_norms(model):
