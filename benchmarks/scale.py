@@ -1,6 +1,7 @@
 """How time and memory grow with the data."""
 
 import io
+import os
 
 from PIL import Image
 
@@ -46,6 +47,10 @@ def vgg(work):
 
 def file_list(work):
     photos = distinct_copies(work / "photos", thumbnails(), 1_281_167, 1000)
+    os.sync()
+    for file in photos.glob("*/*"):  # out of the system's cache, as on a first run
+        with file.open("rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     stop_at_first_step = (
         "import os, sys, ldsnet, ldsnet.training.steps as steps; steps.Stepper.take = lambda *_: os._exit(0); "
         "ldsnet.train(sys.argv[1], out=sys.argv[2], model='lds1b_resnet20', quiet=True)"

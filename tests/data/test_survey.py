@@ -1,5 +1,7 @@
+import hashlib
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -122,3 +124,13 @@ def test_check_on_bccd(real_data):
     result = check(real_data / "bccd")
     assert [split["images"] for split in result["splits"].values()] == [205, 87, 72]
     assert sum(split["boxes"] for split in result["splits"].values()) == 4888 - 2
+
+
+@pytest.mark.parametrize("size", [100, 12_288, 12_289, 50_001])
+def test_marks_are_those_that_runs_have_stored(size, tmp_path):
+    content = random.Random(size).randbytes(size)
+    samples = [Sample(str(number), str(tmp_path / str(number)), "a") for number in range(600)]
+    (tmp_path / "599").write_bytes(content)  # far enough down the list to be announced, after missing ones
+    pieces = content if size <= 12_288 else content[:4096] + content[size // 2 :][:4096] + content[-4096:]
+    wanted = int.from_bytes(hashlib.sha256(b"%d " % size + pieces).digest()[:8])
+    assert survey(classification("", {"train": samples}, []))[1].marks == {"599": wanted}

@@ -44,13 +44,6 @@ class Pictures:
             kept.append(index)
         return arrays, kept
 
-    def decode_all(self, terminal: Terminal) -> None:
-        """Decodes every image now, so that the unreadable ones are known before training."""
-        if len(self.samples) <= DECODED_FIRST:
-            with terminal.progress("decoding", len(self.samples)) as advance:
-                for _, kept in in_order(self.take, spans(len(self.samples), 64), cores()):
-                    advance(len(kept))
-
     def readable(self) -> np.ndarray:
         """The indices of the images that are not known to be unreadable."""
         return np.delete(np.arange(len(self.samples)), list(self.problems))
@@ -76,6 +69,15 @@ class Pictures:
                 "set LDSNET_CACHE to a disk with twice their size free",
                 "yellow",
             )
+
+
+def decode_first(splits: Sequence[Pictures], terminal: Terminal) -> None:
+    """Decodes every image now, unless they are very many, so that the unreadable ones are known before training."""
+    if all(len(pictures.samples) <= DECODED_FIRST for pictures in splits):
+        with terminal.progress("decoding", sum(len(pictures.samples) for pictures in splits)) as advance:
+            for pictures in splits:
+                for _, kept in in_order(pictures.take, spans(len(pictures.samples), 64), cores()):
+                    advance(len(kept))
 
 
 class _Shelved(NamedTuple):

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -61,7 +62,20 @@ def survey(dataset: Dataset, world: "World | None" = None) -> tuple[Dataset, Sur
 
 
 def _marks(samples: list[Sample], world: "World | None") -> list[bytes | Problem]:
-    return world.on_machine(partial(sweep, _mark), samples) if world else sweep(_mark, samples)
+    marks = partial(sweep, _mark, announce=_announce if hasattr(os, "posix_fadvise") else None)
+    return world.on_machine(marks, samples) if world else marks(samples)
+
+
+def _announce(sample: Sample) -> None:
+    """Has the system start to fetch what `_pieces` will read."""
+    if isinstance(sample.source, str):
+        with suppress(OSError):  # `_mark` names the cause
+            file = os.open(sample.source, _READING)
+            try:
+                for start, length in _spans(os.lseek(file, 0, os.SEEK_END)):
+                    os.posix_fadvise(file, start, length, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(file)
 
 
 def _mark(sample: Sample) -> bytes | Problem:
@@ -84,16 +98,18 @@ def _pieces(source: Source) -> tuple[int, bytes]:
         return len(content), content
     file = os.open(source, _READING)  # a third of the time of a buffered file object
     try:
-        pieces = os.read(file, 3 * _PIECE)
-        size = os.lseek(file, 0, os.SEEK_END)
-        if size > len(pieces):
-            pieces = pieces[:_PIECE]
-            for start in (size // 2, size - _PIECE):
-                os.lseek(file, start, os.SEEK_SET)
-                pieces += os.read(file, _PIECE)
+        size, pieces = os.lseek(file, 0, os.SEEK_END), b""
+        for start, length in _spans(size):
+            os.lseek(file, start, os.SEEK_SET)
+            pieces += os.read(file, length)
         return size, pieces
     finally:
         os.close(file)
+
+
+def _spans(size: int) -> tuple[tuple[int, int], ...]:
+    """Each piece's start and length. Runs store the marks, so these cannot change."""
+    return ((0, size),) if size <= 3 * _PIECE else ((0, _PIECE), (size // 2, _PIECE), (size - _PIECE, _PIECE))
 
 
 def _truth(split: str, sample: Sample) -> bytes:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ldsnet.batches.feed import Batch, Feed, Loaded
+from ldsnet.batches.pictures import decode_first
 from ldsnet.data.samples import Sample
 from ldsnet.models.frozen import Frozen
 from ldsnet.models.spec import Normalise
@@ -74,8 +75,7 @@ class ClassifyLearner:
             if recipe.refit == "guarded":
                 self._witness = [self.head.read(rows.device).inputs(rows)[-1] for rows in self._first]
         else:
-            for pictures in self.pictures:
-                pictures.decode_all(terminal)
+            decode_first(self.pictures, terminal)
         if not recipe.epochs:
             return
         if recipe.random_crop != "off" or not self.train.is_shelved():

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ldsnet.batches.pictures import Pictures
+from ldsnet.batches.pictures import Pictures, decode_first
 from ldsnet.data.samples import Sample
 from ldsnet.metrics.detection import DetectionScore, score_detections
 from ldsnet.metrics.outputs import Detections
@@ -68,8 +68,7 @@ class DetectLearner:
         self.protocol = self.recipe.protocol or "voc12"
 
     def prepare(self) -> None:
-        for pictures in self.pictures:
-            pictures.decode_all(self.setting.terminal)
+        decode_first(self.pictures, self.setting.terminal)
 
     def spec(self) -> dict[str, Any]:
         return asdict(self.model.spec)
