@@ -57,6 +57,17 @@ def test_the_lds_papers_recipe_is_its_schedule():
     assert named.published.startswith("20.97%")
 
 
+def test_labels_are_smoothed_only_where_a_temperature_will_undo_it():
+    cases = [
+        {},
+        {"refit": "off"},
+        {"holdout": 0},
+        {"keep": "last"},
+        load_recipe("recompute-scene15-vgg16").options,
+    ]
+    assert [resolved(options, "classify").label_smoothing for options in cases] == [0.1, 0.1, 0, 0, 0]
+
+
 def distinct_recipes():
     """Each recipe, less those that only put another published figure on the same options."""
     return list({str(sorted(load_recipe(name).options.items())): name for name in reversed(NAMES)}.values())[

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ldsnet.recompute.refit import refit
     from ldsnet.trained import Run, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError", "LDSConv2d", "Prediction", "Run", "check", "compare", "create_model", "evaluate", "export",
     "fold", "graft", "load", "refit", "score", "train",

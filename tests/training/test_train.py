@@ -19,8 +19,10 @@ from ldsnet.models.classifier import Classifier
 from ldsnet.recipe import Recipe
 from ldsnet.recipes import resolved
 from ldsnet.runs import RunFolder
+from ldsnet.tasks.classify.learner import SOFTENING
 from ldsnet.tasks.classify.network import freeze_trunk
 from ldsnet.training.schedule import Schedule
+from ldsnet.training.steps import Stepper
 
 
 def test_a_run_learns_and_records_itself(classifier, colours):
@@ -206,6 +208,25 @@ def test_a_shelf_that_holds_only_some_frozen_outputs_changes_nothing(classifier,
         )
 
 
+def test_tuning_starts_from_a_softer_head_than_the_one_saved(classifier, colours, tmp_path, monkeypatch):
+    seen = {}
+
+    def look(stepper, *_):
+        seen.update(saved=weights_of(tmp_path), head=stepper.learner.model.network.fc.weight.detach())
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(Stepper, "take", look)
+    with pytest.raises(ZeroDivisionError):
+        ldsnet.train(colours, weights=classifier.path, out=tmp_path, device="cpu", quiet=True)
+    calibrated = seen["saved"]["network.fc.weight"] / seen["saved"]["temperature"]
+    torch.testing.assert_close(seen["head"], SOFTENING * calibrated)
+
+
+def test_a_batch_too_small_to_share_is_named(colours, tmp_path, capsys):
+    ldsnet.train(colours, out=tmp_path, **TINY | {"accumulate": 4, "steps": 1, "quiet": False})
+    assert "sees only 2 images" in capsys.readouterr().err
+
+
 def test_divergence_stops_with_advice_and_keeps_the_best_model(classifier, colours, tmp_path):
     with pytest.raises(Diverged, match="best model so far.*--lr"):
         ldsnet.train(colours, weights=classifier.path, out=tmp_path, optimizer="sgd", lr=1e30, quiet=True)
@@ -292,3 +313,21 @@ def test_cuda_learns_and_repeats_itself(options, colours, tmp_path):
         )
     assert run.results["test"]["accuracy"] > 0.9
     assert_same_weights(tmp_path / "a", tmp_path / "b")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("options", [{}, {"cache_gb": 0}, {"precision": "float16"}], ids=str)
+def test_a_step_on_cuda_never_waits_for_the_device(options, colours, tmp_path, monkeypatch):
+    take = Stepper.take
+
+    def strictly(stepper, step, captured):
+        torch.cuda.set_sync_debug_mode(
+            "error" if step.number > 5 else "default"
+        )  # cuDNN times each new shape
+        try:
+            return take(stepper, step, captured)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(Stepper, "take", strictly)
+    assert len(ldsnet.train(colours, out=tmp_path, device="cuda", **TINY | options).history) == 2

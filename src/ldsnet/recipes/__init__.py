@@ -77,6 +77,8 @@ def resolved(options: Mapping[str, Any], task: str) -> Recipe:
             defaults |= load_recipe("_depthwise").options
         if "model" not in options:
             defaults |= load_recipe("_default-model").options
+        if options.get("holdout", Recipe.holdout) and options.get("keep", Recipe.keep) == "best":
+            defaults |= load_recipe("_calibrated").options
         if options.get("refit", "guarded") != "guarded":
             defaults |= load_recipe("_random-head").options
     defaults["batch_size"] = max(defaults["batch_size"], launch.processes())  # an image for each, at least

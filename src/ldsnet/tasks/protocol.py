@@ -99,8 +99,8 @@ class Learner(Protocol):
     def new_rows(self, path: Path | None = None) -> Rows:
         """An empty table for what `loss` captures."""
 
-    def first_model(self) -> Outcome | None:
-        """Solves the head before any gradient step, if that can give a useful model."""
+    def first_model(self, record: Callable[[Outcome], None]) -> None:
+        """Solves the head before any gradient step, if that can give a useful model, and has it recorded."""
 
     def close_epoch(self, captured: Rows, epoch: int) -> Outcome:
         """Recomputes by the recipe's rule, validates and calibrates."""

@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -55,8 +56,8 @@ class Loop:
             self.setting.terminal.say(
                 f"resuming after {self._steps_done():,} of {self.schedule.total:,} steps"
             )
-        elif outcome := self.learner.first_model():
-            self._record(0, None, outcome)
+        else:
+            self.learner.first_model(partial(self._record, 0, None))
         if self.schedule.total:
             stepper = Stepper(self.learner, self.setting, self.schedule)
             if saved:

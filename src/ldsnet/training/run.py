@@ -35,7 +35,8 @@ from ldsnet.training.stopping import StopRequests
 
 WARM_FROM = 15  # seconds of training, beside which one more for a quick `predict` goes unnoticed
 LEAST_NORM_IMAGES = 8
-COMPILE_FROM = 500_000  # images over the whole run, from which compiling repays its minute or so
+# Images for each process over the whole run, from which compiling repays its minute or so.
+COMPILE_FROM = {"cpu": 500_000, "cuda": 4_000_000}
 
 
 class Training:
@@ -102,12 +103,10 @@ class Training:
                         f"{self.folder.path} was started with {name} = {before[name]}, not {now}; resume it the same way."
                     )
             return before
-        long = is_ours(recipe.model) and recipe.epochs * len(self.plan.train) >= COMPILE_FROM * world.size
-        can = (
-            runtime.device.type != "mps"
-            and self.plan.dataset.task == "classify"
-            and bool(shutil.which("g++"))
+        long = recipe.epochs * len(self.plan.train) / world.size >= COMPILE_FROM.get(
+            runtime.device.type, math.inf
         )
+        can = is_ours(recipe.model) and self.plan.dataset.task == "classify" and bool(shutil.which("g++"))
         return {
             "device": runtime.device.type,
             "precision": runtime.precision,
@@ -121,7 +120,8 @@ class Training:
         """A checksum of the starting weights, from which a resumed run computes its frozen layers' outputs again."""
         start = sum(float(t.detach().cpu().abs().sum()) for t in learner.model.parameters())
         resumes = world.from_leader(self.folder.checkpoint.exists)
-        if self.stored and resumes and not math.isclose(start, self.stored["start"], rel_tol=1e-7):
+        # Another CPU rounds the sums differently.
+        if self.stored and resumes and not math.isclose(start, self.stored["start"], rel_tol=2e-6):
             raise InputError(
                 f"the starting weights ({self.plan.recipe.weights}) have changed since {self.folder.path} "
                 "was started; restore them, or give another --out."

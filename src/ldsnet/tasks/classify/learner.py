@@ -32,6 +32,9 @@ from ldsnet.tasks.protocol import Outcome, Scored, Setting, Verdict
 from ldsnet.tracing import input_of
 from ldsnet.trained import Run
 
+# A solved head is sure of nearly every training image, so the few others would steer the layers below it alone.
+SOFTENING = 0.3  # of its calibrated logits, for the gradient steps to start from
+
 
 class ClassifyLearner:
     metric: ClassVar[str] = "accuracy"
@@ -102,11 +105,16 @@ class ClassifyLearner:
     def new_rows(self, path: Path | None = None) -> Rows:
         return Rows(self.head.width, device=self.runtime.solver_device, class_weights=self.weights, path=path)
 
-    def first_model(self) -> Outcome | None:
+    def first_model(self, record: Callable[[Outcome], None]) -> None:
         if not self.solves_first:
-            return None
+            return
         assert self._first is not None
-        return self._recompute(*self._first, epoch=0)
+        outcome = self._recompute(*self._first, epoch=0)
+        record(outcome)
+        if outcome.after:  # with no validation data, nothing would make the head sure again
+            stack = self.head.read(self.runtime.device)
+            softer = stack.layers[-1].times(SOFTENING / float(self.model.temperature))
+            self.head.write(stack.with_layer(stack.last, softer))
 
     def close_epoch(self, captured: Rows, epoch: int) -> Outcome:
         began = time.perf_counter()

@@ -93,7 +93,7 @@ class DetectLearner:
     def new_rows(self, path: Path | None = None) -> Rows:
         return Rows(self.heads[0].width, 4, device=self.runtime.solver_device, path=path)
 
-    def first_model(self) -> None:
+    def first_model(self, record: Callable[[Outcome], None]) -> None:
         """Without trained proposals there are no regions to solve from."""
 
     def close_epoch(self, captured: Rows, epoch: int) -> Outcome:
