@@ -31,6 +31,15 @@ def test_a_stored_run_opens_whole_and_gives_its_answers(path, tmp_path):
     assert run.export(tmp_path / "model.onnx", images=[path / "example.png"]).exists()
 
 
+def test_a_stored_checkpoint_goes_on(tmp_path):
+    out = shutil.copytree(STORED / "stopped/format-1", tmp_path / "run")
+    [first] = ldsnet.load(out).history
+    run = ldsnet.train("digits", out=out, resume=True, quiet=True)
+    wanted = json.loads((out / "expected.json").read_text())
+    assert run.history[0] == first
+    assert [epoch.train_loss for epoch in run.history] == pytest.approx(wanted["train_losses"], abs=0.01)
+
+
 @pytest.fixture
 def copy(tmp_path):
     return shutil.copytree(STORED / "format-1-classifier", tmp_path / "run")

@@ -23,6 +23,7 @@ def free_port():
 def torchrun(processes, *words, port=None, fails=False):
     address = ("--master-addr", "127.0.0.1", "--master-port", port or free_port())
     loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "CUDA_VISIBLE_DEVICES": ""}
+    loopback["OMP_WAIT_POLICY"] = "PASSIVE"  # two launchers each take all the cores for theirs
     done = python("-m", "torch.distributed.run", "--nproc-per-node", processes, *address, *words, **loopback)
     assert bool(done.returncode) == fails, done.stderr
     return done
@@ -103,6 +104,50 @@ def test_a_killed_worker_is_restarted_and_the_run_ends_as_it_would_have(
     assert "lost contact" in done.stderr
     assert "resuming after 9 of" in done.stderr
     assert_same_weights(tmp_path / "whole", tmp_path / "killed")
+
+
+def test_two_machines_restart_together_and_a_detector_goes_on(rectangles, tmp_path):
+    options = TINY_DETECTOR | {"epochs": 2, "batch_size": 4, "holdout": 0.2, "checkpoint_seconds": 0}
+    del options["quiet"]
+
+    def on_two_machines(out, *program):
+        launch = ["--nnodes", 2, "--max-restarts", 2, "--local-addr", "127.0.0.1", "--rdzv-id", "two"]
+        launch += ["--rdzv-backend", "c10d", "--rdzv-endpoint", f"127.0.0.1:{free_port()}"]
+        words = *program, "train", rectangles, *flags(options | {"out": out})
+        with ThreadPoolExecutor(2) as pool:
+            nodes = pool.map(
+                lambda host: torchrun(1, *launch, "--rdzv-conf", f"is_host={host}", *words), (1, 0)
+            )
+            return "".join(node.stderr for node in nodes)
+
+    on_two_machines(tmp_path / "whole", "-m", "ldsnet")
+    assert "resuming after 6 of 8" in on_two_machines(tmp_path / "killed", FAULTY, "SIGKILL", 7)
+    assert_same_weights(tmp_path / "whole", tmp_path / "killed")
+
+
+def test_the_guard_goes_through_every_dense_layer_as_in_one_process(tmp_path):
+    script = tmp_path / "refit.py"
+    script.write_text(
+        "import sys, torch\n"
+        "from ldsnet.processes import joined\n"
+        "from ldsnet.recompute import find, guarded, paper, rows\n"
+        "torch.manual_seed(0)\n"
+        "nn = torch.nn\n"
+        "model = nn.Sequential(nn.Linear(80, 20), nn.ReLU(), nn.Linear(20, 9), nn.ReLU(), nn.Linear(9, 3))\n"
+        "x, ids = torch.randn(61, 80), torch.arange(61)\n"
+        "with joined(torch.device('cpu')) as world:\n"
+        "    own, table = ids[world.rank :: world.size], rows.Rows(80)\n"
+        "    table.append(x[own], own % 3, own)\n"
+        "    *_, last = guarded.updates(find.find_head(model, x).read(), table, paper.Settings(), world)\n"
+        "moves = [new.weight - old.weight.detach() for new, old in zip(last.stack.layers, model[::2])]\n"
+        "torch.save(moves, f'{sys.argv[1]}{world.rank}')\n"
+    )
+    assert python(script, tmp_path / "alone").returncode == 0
+    torchrun(3, script, tmp_path / "rank")
+    alone, *shared = (torch.load(tmp_path / name) for name in ("alone0", "rank0", "rank1", "rank2"))
+    assert all(move.any() for move in alone)
+    torch.testing.assert_close(shared[0], alone, atol=1e-5, rtol=1e-5)
+    torch.testing.assert_close(shared[1:], shared[:2], atol=0, rtol=0)
 
 
 def test_a_detector_trains_and_is_scored_across_processes(detector, rectangles, tmp_path):
