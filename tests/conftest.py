@@ -57,7 +57,7 @@ def classifier(colours, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def detector(rectangles, tmp_path_factory):
-    options = TINY_DETECTOR | {"epochs": 8, "batch_size": 2, "holdout": 0.2}
+    options = TINY_DETECTOR | {"epochs": 16, "batch_size": 2, "holdout": 0.2}
     return ldsnet.train(rectangles, out=tmp_path_factory.mktemp("detector"), **options)
 
 

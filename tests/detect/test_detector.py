@@ -14,6 +14,7 @@ from torchvision.ops import roi_align
 import ldsnet
 from ldsnet.cli import main
 from ldsnet.data.samples import Boxes, Sample
+from ldsnet.metrics.outputs import Detections
 from ldsnet.models.detector import Detector
 from ldsnet.models.regions import crops
 from ldsnet.processes import ALONE
@@ -21,6 +22,7 @@ from ldsnet.recipes import resolved
 from ldsnet.recompute.guarded import STRENGTH
 from ldsnet.recompute.rows import Rows
 from ldsnet.recompute.stack import Dense
+from ldsnet.tasks.detect import predictor
 from ldsnet.tasks.detect.boxes import box_layer
 from ldsnet.tasks.detect.fitting import light_spec, paper_spec
 from ldsnet.tasks.detect.predictor import frozen_detector
@@ -28,19 +30,26 @@ from ldsnet.tasks.detect.predictor import frozen_detector
 
 def test_a_detector_learns_and_the_guard_loses_nothing(detector, rectangles):
     assert detector.classes == ["blue", "red"]
-    assert detector.evaluate(rectangles, quiet=True)["map"] > 0.8
+    assert detector.evaluate(rectangles, quiet=True)["map"] > 0.9
     assert all(epoch.score >= epoch.score_before for epoch in detector.history)
     assert any(epoch.refit for epoch in detector.history)
 
 
 @pytest.mark.parametrize("suffix", ["csv", "json"])
-def test_scoring_predicts_file_gives_evaluates_figure(suffix, detector, rectangles, tmp_path):
+def test_scoring_predicts_file_gives_evaluates_figure(suffix, detector, rectangles, tmp_path, monkeypatch):
     out = tmp_path / f"found.{suffix}"
     assert (
         main(["predict", str(detector.path), str(rectangles), "--out", str(out), "--threshold", "0.01"]) == 0
     )
+    exact = predictor.in_own_pixels
+
+    def as_written(*given):  # to a hundredth of a pixel, which can carry a box across an IoU threshold
+        found = exact(*given)
+        return Detections(found.corners.round(2), found.labels, found.scores.round(6))
+
+    monkeypatch.setattr(predictor, "in_own_pixels", as_written)
     wanted = detector.evaluate(rectangles, protocol="coco", quiet=True)["map"]
-    assert ldsnet.score(rectangles, out, "coco")["map"] == pytest.approx(wanted, abs=0.02)
+    assert ldsnet.score(rectangles, out, "coco")["map"] == pytest.approx(wanted, abs=1e-9)
     if suffix == "json":
         assert {"image_id", "category_id", "bbox", "score"} <= json.loads(out.read_text())[0].keys()
 
@@ -103,7 +112,7 @@ def test_a_detector_starts_from_an_earlier_one_or_from_a_classifier(detector, cl
     data = box_table(tmp_path / "data", 6, ("red", "azure"), seed=1)
     still = {"steps": 1, "lr": 1e-9, "head_lr": 1e-9, "refit": "off", "quiet": True}
     run = ldsnet.train(data, weights=detector.path, out=tmp_path / "again", **still)
-    assert run.evaluate(data, quiet=True)["classes"]["red"]["ap"] > 0.5
+    assert run.evaluate(data, quiet=True)["classes"]["red"]["ap"] > 0.8
     run = ldsnet.train(data, weights=classifier.path, out=tmp_path / "new", **still)
     ours, theirs = weights_of(run.path), weights_of(classifier.path)
     assert all(torch.allclose(ours[name], theirs[name]) for name in ours if name.startswith("network."))

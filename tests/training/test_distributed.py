@@ -156,7 +156,7 @@ def test_a_detector_trains_and_is_scored_across_processes(detector, rectangles, 
     alone = ldsnet.evaluate(tmp_path, rectangles, quiet=True)
     shared = json.loads(torchrun(3, "-m", "ldsnet", "evaluate", tmp_path, rectangles, "--json").stdout)
     assert shared["images"] == alone["images"] == 20
-    assert shared["map"] == pytest.approx(alone["map"]) and alone["map"] > 0.5
+    assert shared["map"] == pytest.approx(alone["map"]) and alone["map"] > 0.7
 
 
 def test_a_refusal_is_printed_once(uneven, tmp_path):
