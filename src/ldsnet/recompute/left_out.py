@@ -12,6 +12,7 @@ from ldsnet.ridge import Chunk, Ridge
 
 STRENGTHS = [10 ** (power / 2) for power in range(-6, 6)]  # times the mean eigenvalue
 SAMPLE = 8192  # rows that are enough to choose one number
+SAMPLE_OUTPUTS = 2**21  # with many classes each row costs more, and down to a quarter of them are taken
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class LeastSquares:
             yield chunk, (predicted / self.temperature).softmax(1)
 
     def _sample(self) -> Iterator[Chunk]:
-        share = SAMPLE / self.ridge.count
+        rows = min(SAMPLE, max(SAMPLE // 4, SAMPLE_OUTPUTS // self._targets.classes))
+        share = rows / self.ridge.count
         return (chunk.where(scattered(chunk.ids) < share) for chunk in self.ridge.rows)
 
 
