@@ -27,7 +27,12 @@ def on_the_device(work):
         )
         done = ldsnet(*words, *trial)
         error = 1 - read_json(work / recipe / "run.json")["results"]["test"]["accuracy"]
-        note = f"{error:.2%} error, for a goal of {goal}" if real else "a trial of two steps, with no GPU"
-        yield Row(f"`--recipe {recipe}`", done.seconds, note=note)
+        ends = [epoch["seconds"] for epoch in read_json(work / recipe / "metrics.json")]
+        # airbench's clock leaves out imports, reading and compiling, which our first epoch includes.
+        epochs = (ends[-1] - ends[0]) * len(ends) / max(len(ends) - 1, 1)
+        note = f"{error:.2%} error, for a goal of {goal}; {epochs:.3g} s in epochs, at the rate of the later ones"
+        yield Row(
+            f"`--recipe {recipe}`", done.seconds, note=note if real else "a trial of two steps, with no GPU"
+        )
     if real and "AIRBENCH" in os.environ:
         print(process(os.environ["AIRBENCH"]).output)  # it times each of its runs itself
