@@ -1,10 +1,12 @@
 """The processes that train together, and the few things that they say to each other."""
 
+import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -85,6 +87,12 @@ class World:
 ALONE = World()
 
 
+def is_lost_contact(error: BaseException | None) -> bool:
+    # Gloo reports a lost peer as a bare RuntimeError.
+    from_gloo = isinstance(error, RuntimeError) and "gloo" in str(error).lower()
+    return World.current().size > 1 and (from_gloo or isinstance(error, dist.DistError))
+
+
 def agreed_attempt(store: "dist.Store", rank: int, size: int) -> int:
     """A number that the processes now starting share, and that no earlier ones had.
 
@@ -108,6 +116,9 @@ def joined(device: torch.device) -> Iterator[World]:
     """The world that torchrun started, or this process alone."""
     ours = processes() > 1 and not dist.is_initialized()
     if ours:
+        # Imported later, as timm would, its default arguments would keep the group's threads alive
+        # until Python exits, where they now and then abort the process.
+        import_module("torch.distributed.nn")
         store, rank, size = next(dist.rendezvous("env://"))
         # torchrun's store outlives a restart, and would hand out the addresses of dead processes.
         attempt = dist.PrefixStore(f"attempt{agreed_attempt(store, rank, size)}", store)
@@ -122,8 +133,7 @@ def joined(device: torch.device) -> Iterator[World]:
     try:
         yield world
     except RuntimeError as error:
-        # Gloo reports a lost peer as a bare RuntimeError.
-        if world.size > 1 and (isinstance(error, dist.DistError) or "gloo" in str(error).lower()):
+        if is_lost_contact(error):
             raise ProcessLost(
                 f"process {world.rank} lost contact with another and stops. "
                 "torchrun --max-restarts, or the same command with --resume, goes on from the checkpoint."
@@ -131,4 +141,5 @@ def joined(device: torch.device) -> Iterator[World]:
         raise
     finally:
         if ours:
+            gc.collect()  # DDP holds the group too
             dist.destroy_process_group()

@@ -1,5 +1,6 @@
 import json
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -157,6 +158,20 @@ def test_a_detector_trains_and_is_scored_across_processes(detector, rectangles, 
     shared = json.loads(torchrun(3, "-m", "ldsnet", "evaluate", tmp_path, rectangles, "--json").stdout)
     assert shared["images"] == alone["images"] == 20
     assert shared["map"] == pytest.approx(alone["map"]) and alone["map"] > 0.7
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it lists threads through /proc")
+def test_gloo_leaves_no_thread_to_abort_the_exit_and_has_nothing_to_say(rectangles, tmp_path):
+    (tmp_path / "threads.py").write_text(
+        "import pathlib, sys, ldsnet.cli\n"
+        "ldsnet.cli.main(sys.argv[1:])\n"
+        "print(*(name.read_text() for name in pathlib.Path('/proc/self/task').glob('*/comm')))\n"
+    )
+    options = TINY_DETECTOR | {"model": "test_resnet", "weights": "none", "steps": 2, "out": tmp_path / "run"}
+    del options["width"]
+    done = torchrun(2, tmp_path / "threads.py", "train", rectangles, *flags(options))
+    assert "python" in done.stdout and "gloo_runloop" not in done.stdout
+    assert "find_unused_parameters" not in done.stderr
 
 
 def test_a_refusal_is_printed_once(uneven, tmp_path):

@@ -13,6 +13,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{ending}"
 
 
+def so_many(count: int, images: str) -> str:
+    """`1 test image`, from 1 and `test images`."""
+    return f"{count:,} {images.replace('images', 'image') if count == 1 else images}"
+
+
 def by_kind(problems: list[Problem]) -> dict[str, list[Problem]]:
     kinds = defaultdict(list)
     for problem in problems:

@@ -13,6 +13,7 @@ from ldsnet.data.copies import Survey, survey
 from ldsnet.data.files import split_name
 from ldsnet.data.read import read
 from ldsnet.data.samples import Dataset, Sample
+from ldsnet.data.summary import so_many
 from ldsnet.data.text import class_name, folded, some_of
 from ldsnet.errors import InputError
 from ldsnet.recipe import Recipe, checked
@@ -79,7 +80,7 @@ def evaluate(
         write_report(Path(report), replace(page, command=f"{run.manifest['command']}\n{again}"))
     return scored.figures | {
         "split": split,
-        "summary": f"{scored.headline} on {scored.figures['images']:,} {WORDS[split]}",
+        "summary": f"{scored.headline} on {so_many(scored.figures['images'], WORDS[split])}",
         "unknown_classes": unknown,
         "shared_with_train": seen,
         "notes": notes,

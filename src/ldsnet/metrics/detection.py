@@ -89,6 +89,8 @@ class DetectionScore:
         """A 95% interval around the mAP, as wide as its spread when images are drawn with replacement."""
         if not self.per_class:
             return 0.0, 0.0
+        if self.images == 1:  # every draw would be the same
+            return 0.0, 1.0
         # Time grows with the hits, and with many of them the interval is narrow enough for fewer draws.
         draws = int(np.clip(2e7 / max(self._hit.sum(), self.images), 200, 1000))
         random = np.random.default_rng(seed)

@@ -60,7 +60,7 @@ def refit(
     try:
         stream = iter(batches)
         if (first := next(stream, None)) is None:
-            raise InputError("refit was given no batches.")
+            raise InputError(f"refit was given no batches{f' in process {world.rank}' * (world.size > 1)}.")
         if not isinstance(first, Sequence) or len(first) < 2 or torch.as_tensor(first[1]).ndim == 0:
             raise InputError("refit takes (inputs, labels) batches, as a DataLoader gives them.")
         head = find_head(model, first[0].to(device))

@@ -74,7 +74,6 @@ class Learner(Protocol):
     metric: ClassVar[str]  # the name of a verdict's score
     model: Any  # the module that is saved
     loss: Any  # a module, from a batch and the rows to capture into, if any, to the batch's mean loss
-    skips_weights: bool  # whether a step may leave some weights that train without a gradient
     pictures: tuple[Pictures, Pictures]  # for training and validation
 
     def __init__(self, setting: Setting) -> None: ...

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ldsnet.data.samples import Problem
-from ldsnet.data.summary import counted
+from ldsnet.data.summary import counted, so_many
 from ldsnet.data.text import some_of
 from ldsnet.errors import InputError, Stopped
 from ldsnet.history import Epoch
@@ -228,8 +228,11 @@ class Training:
         write_report(folder.report, report)
         folder.write_manifest(manifest)
         lines = [
-            f"{found.headline} on {found.figures['images']:,} {words[name]}" for name, found in scored.items()
+            f"{found.headline} on {so_many(found.figures['images'], words[name])}"
+            for name, found in scored.items()
         ]
+        for problem in scored["test"].problems[:10] if "test" in scored else ():
+            self.terminal.say(f"left out {problem.file}: {problem.detail}", "yellow")
         summary(
             self.terminal, folder, manifest, lines + notes, len(suspects) * (plan.recipe.weights != "none")
         )

@@ -35,9 +35,9 @@ class Stepper:
                 learner.model, {len(p) for size in set(sizes) for p in self._parts(np.arange(size))}
             )
         if self.world.size > 1:
-            self.loss = nn.parallel.DistributedDataParallel(
-                learner.loss, find_unused_parameters=learner.skips_weights
-            )
+            skips = self.recipe.stochastic_depth > 0 or any(self.world.gather(self._rehearse()))
+            self.loss = nn.parallel.DistributedDataParallel(learner.loss, find_unused_parameters=skips)
+            # DDP regroups its sums after one backward pass, so a resumed run's first step would round differently.
             self._rehearse()
 
     def loaded(self, batches: Iterable[tuple[int, np.ndarray]]) -> Iterator[Step]:
@@ -85,12 +85,14 @@ class Stepper:
             pass  # those two are now known to be unreadable
         return loaded
 
-    def _rehearse(self) -> None:
-        """DDP regroups its sums after one backward pass, so a resumed run's first step would round differently."""
+    def _rehearse(self) -> bool:
+        """A pass that leaves no trace. Returns whether some weight that trains got no gradient."""
         buffers = [buffer.clone() for buffer in self.loss.buffers()]
         with self.runtime.autocast():
             loss = self.loss.train()(self.learner.place(self._any_images()), None)
         loss.backward()
+        skipped = any(weight.requires_grad and weight.grad is None for weight in self.loss.parameters())
         self.optimizer.zero_grad()
         for buffer, before in zip(self.loss.buffers(), buffers, strict=True):
             buffer.copy_(before)
+        return skipped

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ldsnet.errors import Stopped
+from ldsnet.processes import is_lost_contact
 
 
 class StopRequests:
@@ -24,7 +25,10 @@ class StopRequests:
             }
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._before and is_lost_contact(error):
+            # torchrun is about to stop this process, and must not cut off the message that it ends with.
+            self._before[signal.SIGTERM] = signal.SIG_IGN
         for number, handler in self._before.items():
             signal.signal(number, handler or signal.SIG_DFL)
 

@@ -51,7 +51,7 @@ class ClassifyLearner:
             and not bears_rounding(self.model, self.head, runtime)
         ):
             runtime = setting.runtime = replace(runtime, precision="float32")
-        self.runtime, self.skips_weights = runtime, recipe.stochastic_depth > 0
+        self.runtime = runtime
         self.solves_first = recipe.epochs == 0 or (recipe.refit == "guarded" and recipe.weights != "none")
         augments = recipe.flip or recipe.shift or recipe.random_crop != "off"
         top = freeze_trunk(self.model, self.head, recipe) if recipe.epochs else None

@@ -46,7 +46,6 @@ class Judged(NamedTuple):
 
 class DetectLearner:
     metric: ClassVar[str] = "mAP"
-    skips_weights = True  # a backbone may hold some above the maps that it gives
 
     def __init__(self, setting: Setting) -> None:
         self.setting, self.recipe, self.runtime, self.world = (
