@@ -6,6 +6,7 @@ import platform
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import TypeVar
 
 import numpy as np
@@ -72,6 +73,12 @@ class Runtime:
         if not self.on_cpu:
             yield from map(computed, in_order(load, batches, min(cores(), 16)))
             return
+        batches = iter(batches)
+        first = list(islice(batches, 2))
+        if len(first) < 2:
+            yield from map(computed, map(load, first))
+            return
+        batches = chain(first, batches)
         # A core to each batch beats every core on one: no layer waits for the slowest thread,
         # and decoding overlaps for free.
         threads = torch.get_num_threads()

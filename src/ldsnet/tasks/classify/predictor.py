@@ -24,9 +24,10 @@ if TYPE_CHECKING:
     from ldsnet.processes import World
     from ldsnet.trained import Run
 
-Answers = Iterator[
-    tuple[list[int], np.ndarray]
-]  # for each batch, the readable images' indices and probabilities
+LONE_THREADS = 8  # for a single image, whose layers are too small to share among more
+
+# For each batch, the readable images' indices and probabilities.
+Answers = Iterator[tuple[list[int], np.ndarray]]
 
 
 def batch_size(view: Square, on_cpu: bool) -> int:
@@ -37,7 +38,8 @@ def batch_size(view: Square, on_cpu: bool) -> int:
 class ClassifyPredictor:
     def __init__(self, run: "Run") -> None:
         self.run, self.view = run, Square(**run.manifest["model"]["view"])
-        self._session: Callable[[np.ndarray], np.ndarray] | None = None
+        self._graph: bytes | None = None
+        self._sessions: dict[int, Callable[[np.ndarray], np.ndarray]] = {}  # by their number of threads
         self._traced = False
 
     @staticmethod
@@ -78,12 +80,11 @@ class ClassifyPredictor:
         return scored(batches(), pictures.problems.values(), samples, self.run.classes, world)
 
     def warm(self) -> None:
-        if not self._traced and self._session is None:
+        if not self._traced and self._graph is None:
             self._traced = True
-            if graph := self._frozen.graph(self._frozen.probabilities, self._frozen.model.probe()):
-                self._session = session_of(graph)
-                if self._cached:
-                    self._cached.write(graph)
+            self._graph = self._frozen.graph(self._frozen.probabilities, self._frozen.model.probe())
+            if self._graph and self._cached:
+                self._cached.write(self._graph)
 
     @cached_property
     def _cached(self) -> CachedGraph | None:
@@ -99,20 +100,19 @@ class ClassifyPredictor:
 
     def _answers(self, pictures: Pictures) -> Answers:
         count = len(pictures.samples)
-        if (
-            self._session is None
-            and "_frozen" not in vars(self)
-            and self._cached
-            and (graph := self._cached.read())
-        ):
-            self._session = session_of(graph)
-        if self._session is None:
+        if self._graph is None and "_frozen" not in vars(self) and self._cached:
+            self._graph = self._cached.read()
+        if self._graph is None:
             from ldsnet.models.frozen import GRAPH_FROM
 
             if count >= GRAPH_FROM:
                 self.warm()
         found: Iterable[tuple[list[int], Any]]
-        if session := self._session:
+        if self._graph:
+            threads = min(cores(), LONE_THREADS) if count == 1 else 1
+            if threads not in self._sessions:
+                self._sessions[threads] = session_of(self._graph, threads)
+            session = self._sessions[threads]
 
             def answer(span: range) -> tuple[list[int], Any]:
                 arrays, kept = pictures.take(span)
@@ -126,9 +126,9 @@ class ClassifyPredictor:
 
             def compute(taken: tuple[list[np.ndarray], list[int]]) -> tuple[list[int], Any]:
                 arrays, kept = taken
-                return kept, self._frozen.probabilities(
-                    runtime.send(np.stack(arrays))
-                ).cpu().numpy() if kept else None
+                if not kept:
+                    return kept, None
+                return kept, self._frozen.probabilities(runtime.send(np.stack(arrays))).cpu().numpy()
 
             found = runtime.infer(pictures.take, compute, spans(count, batch_size(self.view, runtime.on_cpu)))
         return ((kept, probabilities) for kept, probabilities in found if kept)
