@@ -7,13 +7,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import convergence, detection, gpu, jobs, lds_step, scale, solve, whole_process
+from benchmarks import api, convergence, detection, gpu, jobs, lds_step, scale, solve, whole_process
 from benchmarks.timing import Row
 
 USUAL = {
     "help": whole_process.help_and_refusal,
     "first-model": whole_process.first_model,
     "predict": whole_process.predict,
+    "api": api.one_at_a_time,
     "solve": solve.beside_scikit_learn,
     "lds": lambda _: [Row(**row) for row in lds_step.rows(depths=(20,))],
     "lds-deep": lambda _: [Row(**row) for row in lds_step.rows(depths=(110, 50))],
