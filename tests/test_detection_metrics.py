@@ -175,7 +175,8 @@ def test_a_class_without_truth_is_named_and_one_never_found_scores_zero(protocol
 @pytest.mark.parametrize(("truth", "found"), [([], []), ([[]], [[]]), ([[A]], [[]]), ([[]], [[A]])])
 def test_nothing_to_find_or_nothing_found_scores_zero(protocol, truth, found):
     score = score_detections([boxes(one) for one in truth], [detections(one) for one in found], protocol)
-    assert (score.map, score.interval(), score.best_threshold()) == (0, (0, 0), 0.5)
+    assert (score.map, score.best_threshold()) == (0, 0.5)
+    assert score.interval() == ((0, 1) if truth == [[A]] else (0, 0))  # one image says nothing of the spread
 
 
 def test_best_threshold_does_not_cut_between_equal_scores():
