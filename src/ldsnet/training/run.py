@@ -243,7 +243,7 @@ def _model_line(learner: Learner, setting: Setting) -> str:
     start = {"none": "from scratch", "pretrained": "pretrained"}.get(recipe.weights, f"from {recipe.weights}")
     size = sum(parameter.numel() for parameter in learner.model.parameters()) / 1e6
     processes = f", {setting.world.size} processes" * (setting.world.size > 1)
-    held = f"; {len(setting.val):,} images held out" * setting.held_out
+    held = f"; {counted(len(setting.val), 'image')} held out" * setting.held_out
     if recipe.holdout and not setting.val:
         held = "; too few images or videos to hold any out, so nothing is validated"
     return f"{recipe.model}, {start}, {size:.2f} M parameters, on {runtime.device.type} in {runtime.precision}{processes}{held}"
