@@ -11,7 +11,7 @@ from ldsnet.metrics.classification import answers_of, paired_interval, score_cla
 
 
 def score_of(probabilities, truth, classes):
-    return score_classes(answers_of(probabilities, truth), classes)
+    return score_classes(answers_of(probabilities, truth, classes), classes)
 
 
 @pytest.fixture(scope="module")
@@ -86,9 +86,9 @@ def test_json_gives_top5_as_an_error(scored):
     assert score.as_dict()["top5_error"] == approx(1 - score.top5)
 
 
-@pytest.mark.parametrize(("shape", "images"), [((0, 2), 0), ((3, 2), 2), ((2,), 2)])
+@pytest.mark.parametrize(("shape", "images"), [((0, 2), 0), ((3, 2), 2), ((2, 3), 2), ((2,), 2)])
 def test_probabilities_of_the_wrong_shape_are_refused(shape, images):
-    with pytest.raises(ValueError, match="expected"):
+    with pytest.raises(ValueError, match="shape"):
         score_of(np.ones(shape), np.zeros(images, int), ["a", "b"])
 
 

@@ -50,7 +50,7 @@ def classified(history):
             split="test images",
             samples=samples,
             classes=list(classes),
-            class_score=score_classes(answers_of(probabilities, truth), classes),
+            class_score=score_classes(answers_of(probabilities, truth, classes), classes),
             history=history,
             problems=[Problem(MARKUP, MARKUP, MARKUP)],
             notes=[f"A note on {MARKUP}."],

@@ -73,11 +73,12 @@ class ClassScore:
         }
 
 
-def answers_of(probabilities: np.ndarray, truth: np.ndarray) -> Answers:
-    """probabilities: (n, k). truth: (n,), which indexes them or is UNKNOWN."""
-    if probabilities.ndim != 2 or len(probabilities) != len(truth):
+def answers_of(probabilities: np.ndarray, truth: np.ndarray, classes: Sequence[str]) -> Answers:
+    """probabilities: (n, k). truth: (n,), which indexes `classes` or is UNKNOWN."""
+    if len(truth) == 0 or probabilities.shape != (len(truth), len(classes)):
         raise ValueError(
-            f"expected probabilities for {len(truth)} images, but their shape is {probabilities.shape}"
+            f"expected probabilities for {len(truth)} images (at least one) and {len(classes)} classes, "
+            f"but their shape is {probabilities.shape}"
         )
     given = probabilities[np.arange(len(truth)), truth][:, None]
     # Ties go to the earlier class, as in argmax; otherwise uniform probabilities would score 100%.
@@ -90,8 +91,6 @@ def score_classes(answers: Answers, classes: Sequence[str]) -> ClassScore:
     """An image of a class that the model does not know counts as wrong, and is left out of the loss."""
     truth, predicted, confidence = answers.truth, answers.predicted, answers.confidence.astype(np.float64)
     images, known = len(truth), truth != UNKNOWN
-    if images == 0:
-        raise ValueError("expected answers for at least one image")
     # A float32 softmax can underflow to zero, and JSON has no infinity.
     given = answers.given[known].astype(np.float64).clip(min=np.finfo(np.float32).tiny)
     right = predicted == truth

@@ -120,8 +120,7 @@ class Training:
         """A checksum of the starting weights, from which a resumed run computes its frozen layers' outputs again."""
         start = sum(float(t.detach().cpu().abs().sum()) for t in learner.model.parameters())
         resumes = world.from_leader(self.folder.checkpoint.exists)
-        # Another CPU rounds the sums differently.
-        if self.stored and resumes and not math.isclose(start, self.stored["start"], rel_tol=2e-6):
+        if self.stored and resumes and not math.isclose(start, self.stored["start"], rel_tol=1e-7):
             raise InputError(
                 f"the starting weights ({self.plan.recipe.weights}) have changed since {self.folder.path} "
                 "was started; restore them, or give another --out."

@@ -27,7 +27,8 @@ def scored(
 ) -> Scored | None:
     """batches: this process's (ids, probabilities), whose ids index `samples`. `problems` is read after them."""
     truth = class_numbers(samples, classes)
-    parts = pooled([(ids, *answers_of(chances, truth[ids])) for ids, chances in batches if len(ids)], world)
+    own = [(ids, *answers_of(chances, truth[ids], classes)) for ids, chances in batches if len(ids)]
+    parts = pooled(own, world)
     if not parts:
         return None
     ids, *columns = map(np.concatenate, zip(*parts, strict=True))
