@@ -1,6 +1,6 @@
 """The commands that have no peer, as whole processes."""
 
-from benchmarks.scale import distinct_copies, thumbnails
+from benchmarks.scale import distinct_copies, scenes, thumbnails
 from benchmarks.timing import Row, data, ldsnet
 from benchmarks.whole_process import large_photos
 
@@ -15,16 +15,8 @@ def other_jobs(work):
         "`check`, 200 twelve-megapixel photos",
         ldsnet("check", distinct_copies(work / "photos", originals, 200, 2)).seconds,
     )
-    originals = [file.read_bytes() for file in sorted(data("scene15/train").rglob("*.jpg"))]
-    words = (
-        distinct_copies(work / "classes", originals, 20_000, 1000),
-        "--epochs",
-        0,
-        "--image-size",
-        64,
-        "--quiet",
-    )
-    done = ldsnet("train", *words, "--out", work / "thousand")
+    many = distinct_copies(work / "classes", scenes(), 20_000, 1000)
+    done = ldsnet("train", many, "--epochs", 0, "--image-size", 64, "--out", work / "thousand", "--quiet")
     yield Row("`--epochs 0`, 20,000 images of 1,000 classes at 64 pixels", done.seconds)
     classifier, detector = work / "classifier", work / "detector"
     ldsnet("train", data("scene15/train"), "--epochs", 0, "--out", classifier, "--quiet")
@@ -34,7 +26,7 @@ def other_jobs(work):
         "the same, 20,000 images of 1,000 classes at 64 pixels": (
             "evaluate",
             work / "thousand",
-            work / "classes",
+            many,
             "--quiet",
         ),
         "`evaluate` a detector, 72 images": ("evaluate", detector, data("bccd"), "--quiet"),

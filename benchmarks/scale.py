@@ -24,8 +24,12 @@ def thumbnails():
     return [file.getvalue()]
 
 
+def scenes():
+    return [file.read_bytes() for file in sorted(data("scene15/train").rglob("*.jpg"))]
+
+
 def growth(work):
-    originals = [file.read_bytes() for file in sorted(data("scene15/train").rglob("*.jpg"))]
+    originals = scenes()
     for count in (2000, 20_000):
         photos = distinct_copies(work / str(count), originals, count, 15)
         done = ldsnet("train", photos, "--epochs", 0, "--out", work / f"run{count}", "--quiet")

@@ -61,8 +61,9 @@ class Ridge:
 
     def solve(self, targets: Targets, strength: float) -> tuple[Tensor, Tensor]:
         """The weight (k, d) and bias (k,) that minimise the squared error plus `strength`·|weight|²."""
-        right, mean = self._kept_sides[targets] if targets in self._kept_sides else self._right_side(targets)
-        right = right.clone() if targets in self._kept_sides else right  # it is solved in place
+        # The solve overwrites its right side, so one that was kept is used up.
+        kept = self._kept_sides.pop(targets, None)
+        right, mean = kept or self._right_side(targets)
         if self._overwritten not in (None, strength):
             self._system = self._factored = None  # freed before the new one is made
             self._system = self._summed()
@@ -88,9 +89,8 @@ class Ridge:
         `rows` may be any of this process's rows. One eigendecomposition serves every strength.
         """
         values, basis = self._spectrum
-        if (
-            targets not in self._kept_sides
-        ):  # summing costs a pass over the rows, and these targets will be back
+        # Summing costs a pass over the rows, and these targets will be back.
+        if targets not in self._kept_sides:
             self._kept_sides[targets] = self._right_side(targets)
         right, mean = self._kept_sides[targets]
         if self.wide:

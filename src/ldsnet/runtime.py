@@ -127,9 +127,8 @@ def torch_settings(
     before = torch.get_num_threads(), torch.backends.cudnn.benchmark
     switch = deterministic and not torch.are_deterministic_algorithms_enabled()
     torch.set_num_threads(threads)
-    torch.backends.cudnn.benchmark = (
-        one_shape and not deterministic
-    )  # it times its kernels anew for each shape
+    # cuDNN times its kernels anew for each shape.
+    torch.backends.cudnn.benchmark = one_shape and not deterministic
     if switch:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)

@@ -103,9 +103,8 @@ class Training:
                         f"{self.folder.path} was started with {name} = {before[name]}, not {now}; resume it the same way."
                     )
             return before
-        long = recipe.epochs * len(self.plan.train) / world.size >= COMPILE_FROM.get(
-            runtime.device.type, math.inf
-        )
+        images = recipe.epochs * len(self.plan.train) / world.size
+        long = images >= COMPILE_FROM.get(runtime.device.type, math.inf)
         can = is_ours(recipe.model) and self.plan.dataset.task == "classify" and bool(shutil.which("g++"))
         return {
             "device": runtime.device.type,
@@ -131,12 +130,15 @@ class Training:
         own = [problem for pictures in learner.pictures for problem in pictures.problems.values()]
         return sorted(pooled(own, world))
 
-    def _check_images(self, learner: Learner, world: World) -> None:
-        unreadable = self._unreadable(learner, world)
+    def _name_left_out(self, unreadable: list[Problem]) -> None:
         for problem in unreadable[:10]:
             self.terminal.say(f"left out {problem.file}: {problem.detail}", "yellow")
         if len(unreadable) > 10:
             self.terminal.say(f"left out {len(unreadable) - 10:,} more; ldsnet check lists them", "yellow")
+
+    def _check_images(self, learner: Learner, world: World) -> None:
+        unreadable = self._unreadable(learner, world)
+        self._name_left_out(unreadable)
         if unreadable:
             lost = {problem.file for problem in unreadable}
             left = Counter(sample.label for sample in self.plan.train if sample.name not in lost)
@@ -230,8 +232,8 @@ class Training:
             f"{found.headline} on {so_many(found.figures['images'], words[name])}"
             for name, found in scored.items()
         ]
-        for problem in scored["test"].problems[:10] if "test" in scored else ():
-            self.terminal.say(f"left out {problem.file}: {problem.detail}", "yellow")
+        if "test" in scored:
+            self._name_left_out(scored["test"].problems)
         summary(
             self.terminal, folder, manifest, lines + notes, len(suspects) * (plan.recipe.weights != "none")
         )

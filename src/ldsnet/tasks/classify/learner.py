@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
@@ -136,15 +136,14 @@ class ClassifyLearner:
         validation = scored(parts, [], setting.val, setting.classes, self.world)
         if self.recipe.refit != "guarded":
             return validation, []
-        takes_in = setting.held_out and update is not None
-        rows = self._whole(self._fresh(self.train), held) if epoch and (takes_in or not self._first) else held
+        rows = cache(lambda: self._whole(self._fresh(self.train), held))  # a pass that not every run needs
         # Tuned layers have learnt the wrong labels too, so the first pass is the better witness.
-        witness = self._whole(*self._witness) if self._witness else stack.inputs(rows)[-1]
+        witness = self._whole(*self._witness) if self._witness else stack.inputs(rows())[-1]
         ridge = ridge_of(stack.layers[-1], witness, self.world)
         found = suspects(ridge, [*setting.train, *setting.val], setting.classes)
-        if takes_in:
+        if setting.held_out and update is not None:
             undo()
-            again = self._proposals(rows, epoch) if epoch else new_heads(stack, ridge, update)
+            again = self._proposals(rows(), epoch) if epoch else new_heads(stack, ridge, update)
             self.head.write(next(each.stack for each in again if each.name == update))
         return validation, found
 
