@@ -20,6 +20,7 @@ from ldsnet.tasks.detect.solved.targets import (
     TARGETS,
     RegionScores,
     Sampled,
+    matched,
     sample_cells,
     sample_regions,
 )
@@ -62,7 +63,7 @@ class ClosedForm(NamedTuple):
 
         def rows(image: ImageMaps) -> Rows:
             features = model.features(image.maps)
-            regions = sample_regions(model, features, image.size, image.truth)
+            regions = matched(sample_regions(model, features, image.size, image.truth), image.truth)
             describe = model.box_features if hidden else model.region_rows
             return describe(features, regions.places, image.size), regions.labels, regions.targets
 

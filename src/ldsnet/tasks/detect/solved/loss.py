@@ -70,7 +70,7 @@ class SolvedLoss(DetectorLoss):
         captured: FeatureStore | None,
     ) -> Tensor:
         model = self.model
-        boxes = sample_regions(model, features, size, truth).places
+        boxes = sample_regions(model, features, size, truth)
         with torch.no_grad():
             refined = model.refined(features, boxes[:REFINED], size)
         boxes, labels, targets = matched(torch.cat([boxes, refined]), truth)

@@ -85,7 +85,7 @@ def _doubts(
 def _rows(solver: ClosedForm, image: ImageMaps) -> Rows:
     model, truth = solver.model, image.truth
     features = model.features(image.maps)
-    regions = sample_regions(model, features, image.size, truth).places
+    regions = sample_regions(model, features, image.size, truth)
     boxes, labels, targets = matched(torch.cat([regions, truth["boxes"]]), truth)
     is_true = torch.arange(len(boxes), device=boxes.device) >= len(regions)
     targets = torch.cat([targets, boxes, is_true[:, None], labels[:, None]], 1)

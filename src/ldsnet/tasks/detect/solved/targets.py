@@ -51,18 +51,18 @@ def sample_cells(model: SolvedDetector, shape: Any, truth: dict[str, Tensor]) ->
 
 
 @torch.no_grad()
-def sample_regions(model: SolvedDetector, features: Features, size: Any, truth: dict[str, Tensor]) -> Sampled:
+def sample_regions(model: SolvedDetector, features: Features, size: Any, truth: dict[str, Tensor]) -> Tensor:
     """The model's own proposals, and then jittered copies of the true boxes."""
     boxes, cells = truth["boxes"], features.whole.shape[:2].numel()
     some = torch.randperm(cells, device=boxes.device)[: max(PROPOSING_CELLS, cells // 3)]
     regions, _ = model.propose(features, size, *model.spec.proposals[:2], some)
     if not len(boxes):
-        return _background(regions)
+        return regions
     count, device = min(COPIES_AN_OBJECT * len(boxes), MOST_COPIES), boxes.device
     jitter = torch.randn(count, 4, device=device) * torch.rand(count, 1, device=device) * JITTER
     jitter[:, 2:] *= 1.5
     copies = moved(boxes[torch.randint(len(boxes), (count,), device=device)], jitter)
-    return matched(torch.cat([regions, clip_boxes_to_image(copies, size)]), truth)
+    return torch.cat([regions, clip_boxes_to_image(copies, size)])
 
 
 def matched(regions: Tensor, truth: dict[str, Tensor]) -> Sampled:
