@@ -56,7 +56,7 @@ class EpochLog:
         ]
         if self.cross_validates:
             parts = [f"{duration(epoch.seconds):>8}"]
-        parts.append("closed form" if epoch.train_loss is None else f"train {epoch.train_loss:5.3f}")
+        parts.append("closed form" if epoch.train_loss is None else f"train loss {epoch.train_loss:5.3f}")
         form = ".1%" if self.metric == "accuracy" else ".3f"
         if epoch.test_score is not None:
             parts.append(f"test {self.metric} {change(epoch.test_score_before, epoch.test_score, form)}")
@@ -66,7 +66,7 @@ class EpochLog:
         if epoch.loss is not None:
             parts.append(f"loss {change(epoch.loss_before, epoch.loss, '.3f')}")
         if self.recomputes and (epoch.refit or epoch.score is not None):
-            parts.append(f"({epoch.refit or 'no update helped'})")
+            parts.append(f"({epoch.refit or 'recomputing did not help'})")
         if epoch.best:
             parts.append("saved")
         return "  ".join(parts)
