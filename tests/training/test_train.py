@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scenes import TINY, assert_same_weights, colour_folders, weights_of
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import ldsnet
 from ldsnet.config.recipe import Recipe
@@ -310,6 +311,20 @@ def test_the_papers_rate_falls_at_epochs_82_and_122():
     )
     rates = [schedule.rate((epoch - 1) * 391 + step) for epoch in (82, 122) for step in (-1, 0)]
     assert rates == pytest.approx([1, 0.1, 0.1, 0.01])
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_the_optimiser_gets_gradients_of_the_clipped_norm(precision, colours, tmp_path):
+    norms = []
+
+    def measure(optimizer, *_):
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        norms.append(float(torch.nn.utils.get_total_norm([weight.grad for weight in weights])))
+        assert getattr(optimizer, "grad_scale", None) is None  # or it would divide them once more
+
+    with register_optimizer_step_pre_hook(measure):
+        ldsnet.train(colours, out=tmp_path, clip_norm=0.01, precision=precision, **TINY)
+    assert norms[-3:] == pytest.approx([0.01] * 3, rel=1e-3)
 
 
 def test_augmentation_only_moves_and_mirrors():

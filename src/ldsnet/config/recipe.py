@@ -111,6 +111,7 @@ class Recipe:
     head_lr: float | None = option(SCHEDULE, "another rate for the layers that are new", None, POSITIVE)
     momentum: float = option(SCHEDULE, "SGD's momentum, or AdamW's first beta", 0.9, "(0, 1)")
     weight_decay: float = option(SCHEDULE, "weight decay, on every parameter", 0.0, "[0, inf)")
+    clip_norm: float | None = option(SCHEDULE, "shrink any gradient whose norm is above this", None, POSITIVE)
     label_smoothing: float = option(SCHEDULE, "a classifier's label smoothing", 0.0, SHARE)
     schedule: Literal["cosine", "linear", "step"] = option(SCHEDULE, "how the rate falls", "cosine")
     warmup: float = option(SCHEDULE, "the share of steps over which the rate rises", 0.0, SHARE)

@@ -74,10 +74,16 @@ class Stepper:
                 loss = self._forward(part, captured if step.parts else None) * share
                 self.scaler.scale(loss * self.world.size).backward()
             total += loss.detach()
+        self._update()
+        return total
+
+    def _update(self) -> None:
+        if self.recipe.clip_norm:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.learner.model.parameters(), self.recipe.clip_norm)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
-        return total
 
     def _forward(self, batch: Any, captured: FeatureStore | None) -> Tensor:
         with self.runtime.autocast(), sound_kernels(self.runtime.device, self.recipe.deterministic):
