@@ -14,6 +14,7 @@ from torchvision.ops import box_iou
 
 import ldsnet
 from ldsnet.cli import main
+from ldsnet.models.detection.create import create_detector
 from ldsnet.models.detection.faster_rcnn import FasterRCNN
 from ldsnet.models.detection.roi_align import roi_align
 from ldsnet.recompute.features import FeatureStore
@@ -22,7 +23,7 @@ from ldsnet.recompute.stack import Dense
 from ldsnet.runtime.world import ALONE
 from ldsnet.structures import Boxes, Detections, Sample
 from ldsnet.tasks.detect import predictor
-from ldsnet.tasks.detect.fitting import light_spec, paper_spec
+from ldsnet.tasks.detect.fitting import fitted_spec, light_spec, paper_spec
 from ldsnet.tasks.detect.predictor import folded_detector
 from ldsnet.tasks.detect.proposals import box_layer
 from ldsnet.tasks.registry import TASKS
@@ -197,6 +198,16 @@ def test_any_backbone_with_maps_serves_and_folds(options):
             each.box_features(each.features(images), regions) for each in (model, folded_detector(model))
         )
     torch.testing.assert_close(folded, wanted, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["light", "solved"])
+@pytest.mark.parametrize("size", [(3, 200), (200, 1)])
+def test_an_image_thinner_than_the_backbones_stride_gets_boxes_inside_it(kind, size):
+    recipe = TASKS["detect"].recipe({"model": "test_convnext", "detector": kind})
+    model = create_detector(fitted_spec(recipe, one_box(150)), 2).eval()
+    with torch.no_grad():
+        boxes, _, _ = model(torch.randint(256, (1, *size, 3), dtype=torch.uint8))
+    assert len(boxes) and (boxes >= 0).all() and (boxes <= torch.tensor(size[::-1] * 2) + 1e-3).all()
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.integers(0, 99))

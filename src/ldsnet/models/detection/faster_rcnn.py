@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.image_list import ImageList
@@ -63,7 +64,9 @@ class FasterRCNN(Detector):
         self._drop_unused()
 
     def features(self, images: Tensor) -> Tensor:
-        maps = feature_maps(self.network, images, self.stages)
+        step = self.stages[-1].stride  # some backbones fail on a side of less than one cell
+        below, right = ((step - side) * (side < step) for side in images.shape[2:])
+        maps = feature_maps(self.network, F.pad(images, (0, right, 0, below)), self.stages)
         return self.neck(maps) if self.neck else maps[0]
 
     def propose(
