@@ -11,6 +11,7 @@ from PIL import Image
 from torch import tensor
 from torchvision.ops import box_iou
 
+from benchmarks.scale import distinct
 from benchmarks.timing import Row, data, fetch, ldsnet, read_json
 from ldsnet.data.read import read
 
@@ -140,13 +141,12 @@ def doubtful_boxes(work, name):
 
 
 def growth(work):
-    """A few bytes after each file's end keep it from being taken for a copy."""
     samples = read(data("suite/neu-det")).splits["train"]
     for count in (200, 2000):
         folder, table = work / str(count), []
         folder.mkdir()
         for number, sample in zip(range(count), cycle(samples[::2])):
-            (folder / f"{number}.jpg").write_bytes(Path(sample.source).read_bytes() + b"%d\xff\xd9" % number)
+            (folder / f"{number}.jpg").write_bytes(distinct(Path(sample.source).read_bytes(), number))
             pairs = zip(sample.boxes.labels, sample.boxes.corners, strict=True)
             table += [(f"{number}.jpg", label, *corners, "train") for label, corners in pairs]
         words = "--recipe", "small", "--epochs", 1, "--views", 1, "--out", folder / "run", "--quiet"

@@ -8,13 +8,17 @@ from PIL import Image
 from benchmarks.timing import Row, data, ldsnet, process
 
 
+def distinct(jpeg, number):
+    """A few bytes after the file's end keep it from being taken for a copy."""
+    return jpeg + b"%d\xff\xd9" % number
+
+
 def distinct_copies(folder, originals, count, classes):
-    """`count` image files. A few bytes after each one's end keep them from being taken for copies."""
     for number in range(classes):
         (folder / str(number)).mkdir(parents=True)
     for number in range(count):
         content = originals[number % len(originals)]
-        (folder / str(number % classes) / f"{number}.jpg").write_bytes(content + b"%d\xff\xd9" % number)
+        (folder / str(number % classes) / f"{number}.jpg").write_bytes(distinct(content, number))
     return folder
 
 
