@@ -51,7 +51,7 @@ class StoredMaps:
         self.model.eval()
         if (checksum := self._backbones_checksum()) != self._checksum:
             self.cache, self._checksum = DiskCache(self.context.recipe.cache_gb), checksum
-        wanted = [(index, view) for view in views for index in images.readable()[::step].tolist()]
+        wanted = [(index, view) for index in images.readable()[::step].tolist() for view in views]
         found = self.context.runtime.infer(
             lambda each: self.load(images, *each),
             lambda loaded: self.placed(loaded) if loaded else None,
