@@ -207,6 +207,14 @@ def test_tiles_are_used_where_the_boxes_call_for_them(side, short, tiles):
     assert (spec.view.short, spec.tiles) == (short, tiles)
 
 
+@pytest.mark.parametrize(("side", "usual", "accurate"), [(30, 320, 480), (15, 480, 480), (200, 256, 256)])
+def test_accurate_shrinks_small_objects_less_and_enlarges_nothing(side, usual, accurate):
+    truth = Boxes(np.array([[0.0, 0, side, side]]), ("thing",), np.zeros(1, bool), np.zeros(1, bool))
+    samples = [Sample("a", "a", boxes=truth, size=(640, 480))]
+    recipes = (TASKS["detect"].recipe({"effort": effort}) for effort in ("default", "accurate"))
+    assert [solved_spec(recipe, samples).view.short for recipe in recipes] == [usual, accurate]
+
+
 @given(st.integers(200, 9000), st.integers(1, 8))
 def test_tiles_overlap_and_answer_for_every_pixel(length, count):
     tiles = spans(length, count)
