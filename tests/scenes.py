@@ -8,6 +8,8 @@ import sys
 import numpy as np
 from PIL import Image, ImageDraw
 
+from ldsnet.structures import Boxes, Sample
+
 COLOURS = {"red": (220, 40, 40), "green": (40, 200, 60), "blue": (50, 60, 230)}
 TINY = {"model": "lds1b_resnet8", "width": 4, "image_size": 16, "batch_size": 8, "epochs": 2, "quiet": True}
 TINY_DETECTOR = {"model": "plain_resnet8", "width": 4, "image_size": 48, "epochs": 1, "quiet": True}
@@ -23,6 +25,12 @@ def colour_folders(root, each=12, names=tuple(COLOURS), seed=0):
             pixels = random.normal(random.normal(colour, 25), 40, (*random.integers(18, 30, 2), 3))
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / name / f"{number:03}.png")
     return root
+
+
+def one_box(side, size=(1200, 900)):
+    """The samples of a data set of one image, with one square box."""
+    boxes = Boxes(np.array([[0.0, 0, side, side]]), ("thing",), np.zeros(1, bool), np.zeros(1, bool))
+    return [Sample("a", "a.jpg", boxes=boxes, size=size)]
 
 
 def box_table(root, images=12, names=("red", "blue"), seed=0):

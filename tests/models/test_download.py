@@ -37,9 +37,12 @@ def test_a_hub_that_gives_no_weights_is_asked_once(status, code, advice, tmp_pat
 
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "NO_PROXY": "127.0.0.1"}
+        hub = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "NO_PROXY": "127.0.0.1",
+            "HF_HUB_ETAG_TIMEOUT": "10",  # the default, whatever the machine sets
+        }
         own = {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
-        hub["HF_HUB_ETAG_TIMEOUT"] = "10"  # the default, whatever the machine sets
         done = subprocess.run(
             [sys.executable, "-c", SCRIPT], env=os.environ | hub | own, capture_output=True, text=True
         )

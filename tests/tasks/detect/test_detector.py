@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from scenes import TINY_DETECTOR, box_table, weights_of
+from scenes import TINY_DETECTOR, box_table, one_box, weights_of
 from sklearn import linear_model
 from torchvision import ops
 from torchvision.ops import box_iou
@@ -21,7 +21,7 @@ from ldsnet.recompute.features import FeatureStore
 from ldsnet.recompute.proposals import STRENGTH
 from ldsnet.recompute.stack import Dense
 from ldsnet.runtime.world import ALONE
-from ldsnet.structures import Boxes, Detections, Sample
+from ldsnet.structures import Detections
 from ldsnet.tasks.detect import predictor
 from ldsnet.tasks.detect.fitting import fitted_spec, light_spec, paper_spec
 from ldsnet.tasks.detect.predictor import folded_detector
@@ -161,11 +161,6 @@ def test_the_papers_settings():
     spec = paper_spec(TASKS["detect"].recipe({}))
     assert (spec.view.size_of(500, 375), spec.view.size_of(1920, 1080)) == ((800, 600), (1000, 563))
     assert sorted(round((w * h) ** 0.5) for w, h in spec.anchors) == [128] * 3 + [256] * 3 + [512] * 3
-
-
-def one_box(side):
-    boxes = Boxes(np.array([[0.0, 0, side, side]]), ("thing",), np.zeros(1, bool), np.zeros(1, bool))
-    return [Sample("a", "a.jpg", boxes=boxes, size=(1200, 900))]
 
 
 def test_size_and_anchors_follow_the_boxes():

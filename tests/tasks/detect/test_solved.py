@@ -8,14 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import save_file
-from scenes import SOLVED, assert_same_weights, box_table, weights_of
+from scenes import SOLVED, assert_same_weights, box_table, one_box, weights_of
 
 import ldsnet
 from ldsnet.models.detection import boxes
 from ldsnet.models.detection.roi_align import roi_means
 from ldsnet.models.detection.solved import SolvedDetector
 from ldsnet.models.detection.tiles import OVERLAP, spans
-from ldsnet.structures import Boxes, Sample
 from ldsnet.tasks.detect.fitting import solved_spec
 from ldsnet.tasks.detect.solved.augment import zoomed
 from ldsnet.tasks.registry import TASKS
@@ -200,17 +199,13 @@ def test_small_objects_of_large_photos_are_found_once_in_the_whole_photos_pixels
     ("side", "short", "tiles"), [(20, 3000, 8), (40, 1500, 4), (120, 512, 1), (2000, 256, 1)]
 )
 def test_tiles_are_used_where_the_boxes_call_for_them(side, short, tiles):
-    truth = Boxes(np.array([[0.0, 0, side, side]]), ("thing",), np.zeros(1, bool), np.zeros(1, bool))
-    spec = solved_spec(
-        TASKS["detect"].recipe({"small_box": 20}), [Sample("a", "a", boxes=truth, size=(4000, 3000))]
-    )
+    spec = solved_spec(TASKS["detect"].recipe({"small_box": 20}), one_box(side, (4000, 3000)))
     assert (spec.view.short, spec.tiles) == (short, tiles)
 
 
 @pytest.mark.parametrize(("side", "usual", "accurate"), [(30, 320, 480), (15, 480, 480), (200, 256, 256)])
 def test_accurate_shrinks_small_objects_less_and_enlarges_nothing(side, usual, accurate):
-    truth = Boxes(np.array([[0.0, 0, side, side]]), ("thing",), np.zeros(1, bool), np.zeros(1, bool))
-    samples = [Sample("a", "a", boxes=truth, size=(640, 480))]
+    samples = one_box(side, (640, 480))
     recipes = (TASKS["detect"].recipe({"effort": effort}) for effort in ("default", "accurate"))
     assert [solved_spec(recipe, samples).view.short for recipe in recipes] == [usual, accurate]
 
