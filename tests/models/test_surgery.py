@@ -1,3 +1,4 @@
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -6,6 +7,7 @@ import torch
 from models.outputs import assert_same_outputs
 from torch import nn
 
+from ldsnet.models.surgery.covering import CoveringConv2d, use_matrix_products
 from ldsnet.models.surgery.freeze import freeze, layers_of, top_of, weights_of
 from ldsnet.models.surgery.hooks import hooked, input_of
 from ldsnet.models.surgery.inference import for_inference
@@ -59,3 +61,18 @@ def test_hooks_see_only_their_own_thread():
         model(x)
     model(x)
     assert len(seen) == 2
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_covering_convolution_gives_the_same_outputs_and_gradients(layout, bias):
+    plain = nn.Conv2d(5, 6, (3, 4), bias=bias).to(memory_format=layout)
+    use_matrix_products([product := copy.deepcopy(plain)])
+    assert isinstance(product, CoveringConv2d) and product.state_dict().keys() == plain.state_dict().keys()
+    maps = torch.randn(2, 5, 3, 4, requires_grad=True)
+    torch.testing.assert_close(product(maps), plain(maps))
+    found, wanted = (
+        torch.autograd.grad(layer(maps).square().sum(), [maps, *layer.parameters()])
+        for layer in (product, plain)
+    )
+    torch.testing.assert_close(found, wanted)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ldsnet.data.loading.images import decode_first
 from ldsnet.models.spec import Normalise
+from ldsnet.models.surgery.covering import use_matrix_products
 from ldsnet.models.surgery.hooks import input_of
 from ldsnet.recompute.calibration import ValidationMetrics
 from ldsnet.recompute.features import FeatureStore
@@ -49,6 +50,7 @@ class ClassifyLearner(GradientLearner):
         recipe, self.labels = context.recipe, labels
         self.model = self.runtime.place(starting_model(context, labels.multilabel))
         self.head = self.model.head()
+        use_matrix_products(self.head.modules)
         is_pretrained = recipe.weights != "none"
         if recipe.precision is None and is_pretrained and not autocast_is_accurate(self.model, self.runtime):
             self.runtime = replace(self.runtime, precision="float32")
