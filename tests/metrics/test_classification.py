@@ -34,7 +34,7 @@ def test_overall_figures_equal_scikit_learns(scored):
 def test_class_figures_equal_scikit_learns(scored):
     probabilities, truth, score = scored
     predicted = probabilities.argmax(axis=1)
-    precision, recall, _, support = metrics.precision_recall_fscore_support(truth, predicted)
+    precision, recall, _, support = metrics.precision_recall_fscore_support(truth, predicted, average=None)
     assert np.array(list(score.per_class.values())) == approx(np.column_stack([precision, recall, support]))
     matrix = metrics.confusion_matrix(truth, predicted)
     assert score.confusion == {pair: count for pair, count in np.ndenumerate(matrix) if count}
@@ -43,7 +43,8 @@ def test_class_figures_equal_scikit_learns(scored):
 def test_calibration_equals_scikit_learns(scored):
     probabilities, truth, score = scored
     confidence = probabilities.max(axis=1)
-    accuracies, means = calibration.calibration_curve(probabilities.argmax(1) == truth, confidence, n_bins=15)
+    right = probabilities.argmax(1) == truth
+    accuracies, means = calibration.calibration_curve(right, confidence, n_bins=15, strategy="uniform")
     counts, _ = np.histogram(confidence, bins=15, range=(0, 1))
     assert [each.accuracy for each in score.bins] == approx(accuracies)
     assert score.calibration_error == approx(np.average(abs(accuracies - means), weights=counts[counts > 0]))

@@ -28,7 +28,9 @@ def test_figures_equal_scikit_learns_with_and_without_ties(decimals):
     score = score_of(probabilities, truth)
     assert score.map == approx(metrics.average_precision_score(truth, probabilities))
     assert score.micro_f1 == approx(metrics.f1_score(truth, probabilities >= 0.4, average="micro"))
-    expected = np.column_stack(metrics.precision_recall_fscore_support(truth, probabilities >= 0.4))
+    expected = np.column_stack(
+        metrics.precision_recall_fscore_support(truth, probabilities >= 0.4, average=None)
+    )
     assert np.array([figures[1:5] for figures in score.per_label.values()]) == approx(expected)
 
 
